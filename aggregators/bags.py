@@ -1,0 +1,38 @@
+"""A padded batch of bags."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+
+@dataclass(frozen=True)
+class Bags:
+    """B bags, padded with finite values to a capacity of N patches.
+
+    The lengths stay on the device and no model reads them on the host. Only the shapes decide which
+    operations run, so one captured step can serve every bag that fits its capacity.
+    """
+
+    features: Tensor
+    """[B, N, D]. Its dtype is the precision of all per-patch work."""
+    lengths: Tensor
+    """[B], int64, each from 1 to N."""
+
+    @classmethod
+    def of(cls, bags: Sequence[Tensor]) -> "Bags":
+        """Pad [N_i, D] tensors to the longest."""
+        features = pad_sequence(list(bags), batch_first=True)
+        return cls(features, torch.tensor([len(bag) for bag in bags], device=features.device))
+
+    @property
+    def capacity(self) -> int:
+        return self.features.shape[1]
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """[B, N], true for real patches."""
+        return torch.arange(self.capacity, device=self.lengths.device) < self.lengths[:, None]

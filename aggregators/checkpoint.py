@@ -1,0 +1,43 @@
+"""Models on disk: one safetensors file, with the blueprint in its metadata."""
+
+import json
+from dataclasses import asdict
+from os import PathLike
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from milbench.aggregators.errors import AggregatorError
+from milbench.aggregators.model import Blueprint, Model, PerLabelModel
+
+FORMAT_VERSION = 1
+
+
+def save(model: Model | PerLabelModel, path: str | PathLike[str]) -> None:
+    members = [model] if isinstance(model, Model) else model.members
+    header = {
+        "format_version": FORMAT_VERSION,
+        "per_label": isinstance(model, PerLabelModel),
+        "blueprints": [asdict(member.blueprint) for member in members],
+    }
+    weights = {name: weight.cpu().contiguous() for name, weight in model.state_dict().items()}
+    save_file(weights, path, metadata={"milbench": json.dumps(header)})
+
+
+def load(path: str | PathLike[str]) -> Model | PerLabelModel:
+    """Open a run's weights.safetensors, or a file written by `save`, on the CPU and in eval mode."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (OSError, SafetensorError) as error:
+        raise AggregatorError(f"{path} cannot be read ({error}). Name a run's weights.safetensors.") from None
+    if "milbench" not in metadata:
+        raise AggregatorError(f"{path} was not saved by milbench. Use from_published for authors' weights.")
+    header = json.loads(metadata["milbench"])
+    if header["format_version"] > FORMAT_VERSION:
+        raise AggregatorError(f"{path} was saved by a newer milbench. Upgrade milbench to open it.")
+    members = [Model(Blueprint(**blueprint)) for blueprint in header["blueprints"]]
+    model = PerLabelModel(members) if header["per_label"] else members[0]
+    model.load_state_dict(weights)
+    return model.eval()

@@ -1,0 +1,67 @@
+"""The one interface that every aggregator implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor, nn
+
+from milbench.aggregators.bags import Bags
+from milbench.aggregators.tasks import Task
+
+Size = Annotated[int, Field(ge=1, le=65_536)]
+Count = Annotated[int, Field(ge=0, le=1_024)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Options(BaseModel):
+    """An aggregator's options. The docstring under each field is what `milbench list` prints."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+@dataclass(kw_only=True)
+class Output:
+    """One forward pass over B bags. Subclasses add what an aggregator's own loss needs."""
+
+    logits: Tensor
+    """[B, C], float32."""
+    attention: Callable[[], Tensor]
+    """Computes the heatmap, [B, K, N]: in input order, zero on padding, each row summing to 1."""
+
+    @property
+    def final_logits(self) -> Tensor:
+        """The logits behind the reported probabilities."""
+        return self.logits
+
+
+class Aggregator(nn.Module, ABC):
+    """Turns bags of `dim`-wide patch features into logits for `task`.
+
+    A bag's output may not depend on padding or on the other bags. Per-patch work runs in the features'
+    dtype; bag-level work, the classifier and the loss run in float32.
+    """
+
+    options_type: ClassVar[type[Options]]
+    order_invariant: ClassVar[bool] = True
+    __call__: Callable[[Bags], Output]
+
+    def __init__(self, dim: int, task: Task, options: Any) -> None:
+        super().__init__()
+        self.task = task
+
+    def fit(self, targets: Tensor) -> None:
+        """Learn whatever is fixed before training from the training split's targets, [slides, C]."""
+        self.task.fit(targets)
+
+    @abstractmethod
+    def forward(self, bags: Bags) -> Output: ...
+
+    def losses(self, output: Any, targets: Tensor) -> dict[str, Tensor]:
+        """Named and weighted loss terms, each [B]. Training minimises their sum."""
+        return {"bag": self.task.loss(output.final_logits, targets)}

@@ -1,0 +1,40 @@
+"""Mamba's selective scan, with one kernel for CPUs and one for CUDA.
+
+Both are deterministic and linear in time. They keep the state once per chunk of steps and recompute
+it in the backward pass, so no [N, channels, state] tensor ever exists.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class _SelectiveScan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: str, *operands: Tensor) -> Tensor:
+        # Imported on first use: numba is slow to load, and Triton ships only with torch's CUDA builds.
+        ctx.kernel = import_module(f"{__name__}.{kernel}")
+        operands = tuple(operand.detach().contiguous() for operand in operands)
+        outputs: Tensor
+        outputs, chunk_states = ctx.kernel.forward(*operands)
+        ctx.save_for_backward(chunk_states, *operands)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.kernel.backward(gradient.contiguous(), *ctx.saved_tensors)
+
+
+def selective_scan(
+    inputs: Tensor, steps: Tensor, decay: Tensor, write: Tensor, read: Tensor, skip: Tensor, kernel: str | None = None
+) -> Tensor:
+    """h ← exp(Δ A) h + Δ B u and y = C · h + D u, with the state h in float32.
+
+    inputs u and steps Δ ≥ 0 are [B, N, E]; decay A ≤ 0 is [E, S]; write B and read C are [B, N, S];
+    skip D is [E]. By default the device chooses the kernel.
+    """
+    kernel = kernel or ("scan_triton" if inputs.is_cuda else "scan_numba")
+    outputs: Tensor = _SelectiveScan.apply(kernel, inputs, steps, decay, write, read, skip)
+    return outputs

@@ -1,0 +1,45 @@
+"""Linear maps, norms and convolutions that compute in their input's dtype.
+
+Autocast would also cast the weights of the bag-level layers, which see a handful of rows: for those the
+cast costs more than the product, and float32 is wanted anyway.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return F.linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+def normalize(x: Tensor) -> Tensor:
+    """LayerNorm without its gain and bias."""
+    return F.layer_norm(x, x.shape[-1:])
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dtype == self.weight.dtype:
+            return super().forward(x)
+        # The fused CPU kernel would add up the gain's gradient over all patches in bf16.
+        return torch.addcmul(self.bias.to(x.dtype), normalize(x), self.weight.to(x.dtype))
+
+
+def depthwise_conv(grid: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, int]) -> Tensor:
+    """Convolve each channel of `grid` [B, H, W, C] with its own kernel in `weight` [C, 1, h, w]."""
+    # oneDNN's bf16 backward pass is 6 to 8 times slower than its float32 one for these kernels.
+    dtype = weight.dtype if grid.is_cpu else grid.dtype
+    convolved = F.conv2d(
+        grid.to(dtype).permute(0, 3, 1, 2),
+        weight.to(dtype),
+        None if bias is None else bias.to(dtype),
+        padding=padding,
+        groups=len(weight),
+    )
+    return convolved.permute(0, 2, 3, 1).to(grid.dtype)

@@ -1,0 +1,44 @@
+"""ABMIL (Ilse et al. 2018), at the sizes that CLAM made usual."""
+
+from torch import nn
+
+from milbench.aggregators.bags import Bags
+from milbench.aggregators.interface import Aggregator, Options, Output, Rate, Size
+from milbench.aggregators.layers.embedding import ReluProjection
+from milbench.aggregators.layers.pooling import AttentionScores, masked_softmax, pool
+from milbench.aggregators.registry import register
+from milbench.aggregators.tasks import Task
+
+
+class ABMILOptions(Options):
+    width: Size = 512
+    """Width of the patch tokens."""
+    attention_width: Size = 256
+    """Hidden width of the attention network."""
+    gated: bool = True
+    """Multiply the tanh features by a sigmoid gate."""
+    dropout: Rate = 0.25
+    """On the tokens and on each attention factor."""
+
+
+@register("abmil")
+class ABMIL(Aggregator):
+    """Attention pooling.
+
+    h = ReLU(W x), a = softmax over patches of w · (tanh(V h) ⊙ σ(U h)), logits = W_c Σ a h.
+    """
+
+    options_type = ABMILOptions
+
+    def __init__(self, dim: int, task: Task, options: ABMILOptions) -> None:
+        super().__init__(dim, task, options)
+        self.project = ReluProjection(dim, options.width, options.dropout)
+        self.scores = AttentionScores(
+            options.width, options.attention_width, 1, gated=options.gated, dropout=options.dropout
+        )
+        self.classifier = nn.Linear(options.width, task.outputs)
+
+    def forward(self, bags: Bags) -> Output:
+        tokens = self.project(bags.features)
+        attention = masked_softmax(self.scores(tokens), bags.mask)
+        return Output(logits=self.classifier(pool(attention, tokens)[:, 0]), attention=lambda: attention)

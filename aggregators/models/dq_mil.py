@@ -1,0 +1,216 @@
+"""DQ-MIL-SD (Holdenried-Krafft et al. 2023), the dual-query Perceiver, and the paper's ablations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from milbench.aggregators.bags import Bags
+from milbench.aggregators.interface import Aggregator, Count, Options, Output, Rate, Share, Size
+from milbench.aggregators.layers.attention import NormedPatches, PatchAttention, SelfAttention
+from milbench.aggregators.layers.basic import LayerNorm, Linear
+from milbench.aggregators.layers.dropout import Dropout
+from milbench.aggregators.registry import register
+from milbench.aggregators.tasks import Task
+
+_RELEASED_TEMPERATURE = 3
+
+
+class PathOptions(Options):
+    width: Size = 512
+    """Width of the latents and of the cross-attention head."""
+    expand: Size = 4
+    """Width of the feed-forwards, as a multiple of the width."""
+    dropout: Rate = 0.2
+    """After each feed-forward, and on the latent path's attention weights."""
+
+
+class PerceiverOptions(PathOptions):
+    latents: Size = 1024
+    """Latents of the Perceiver path."""
+    layers: Count = 1
+    """Self-attention blocks over the latents."""
+    heads: Size = 8
+    """Heads of those blocks."""
+    head_width: Size = 64
+    """Width of each of those heads."""
+
+
+class DualQueryOptions(PerceiverOptions):
+    blend: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The latent path's share of the probabilities."""
+
+
+class SelfDistillationOptions(DualQueryOptions):
+    distillation: Literal["paper", "released"] = "paper"
+    """Equation 3 of the paper, or the different loss in the authors' code."""
+    alpha: Share = 0.7
+    """Weight of the MIL path's own loss; distillation gets the rest."""
+    hint_weight: Annotated[float, Field(ge=0)] = 0.03
+    """Weight of the distance between the two paths' tokens."""
+
+
+class FeedForward(nn.Module):
+    """A pre-norm residual GEGLU."""
+
+    def __init__(self, options: PathOptions) -> None:
+        super().__init__()
+        self.norm = LayerNorm(options.width)
+        self.up = Linear(options.width, 2 * options.expand * options.width)
+        self.down = Linear(options.expand * options.width, options.width)
+        self.dropout = Dropout(options.dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        value, gate = self.up(self.norm(x)).chunk(2, dim=-1)
+        update: Tensor = self.dropout(self.down(value * F.gelu(gate)))
+        return x + update
+
+
+class LatentBlock(nn.Module):
+    def __init__(self, options: PerceiverOptions) -> None:
+        super().__init__()
+        self.norm = LayerNorm(options.width)
+        self.attention = SelfAttention(options.width, options.heads, options.head_width, options.dropout, bias=False)
+        self.feed = FeedForward(options)
+
+    def forward(self, latents: Tensor) -> Tensor:
+        updated: Tensor = self.feed(latents + self.attention(self.norm(latents)))
+        return updated
+
+
+@dataclass(kw_only=True)
+class PathOutput(Output):
+    token: Tensor
+    """[B, width], before the head's LayerNorm."""
+
+
+class Path(nn.Module):
+    """Latents → cross-attention to the bag → feed-forward → blocks → mean → head."""
+
+    __call__: Callable[[PatchAttention, NormedPatches], PathOutput]
+
+    def __init__(self, options: PathOptions, outputs: int, perceiver: PerceiverOptions | None = None) -> None:
+        """Without `perceiver` this is the MIL path: one latent, no norm on it, and no attention dropout."""
+        super().__init__()
+        width, count = options.width, perceiver.latents if perceiver else 1
+        self.latents = nn.Parameter(nn.init.trunc_normal_(torch.empty(count, width), std=0.02))
+        self.norm = LayerNorm(width) if perceiver else nn.Identity()
+        self.query = Linear(width, width, bias=False)
+        self.dropout = Dropout(options.dropout if perceiver else 0)
+        self.out = Linear(width, width)
+        self.feed = FeedForward(options)
+        self.blocks = nn.Sequential(*(LatentBlock(perceiver) for _ in range(perceiver.layers)) if perceiver else ())
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
+
+    def forward(self, to_patches: PatchAttention, patches: NormedPatches) -> PathOutput:
+        # Many latents are worth the patches' lower precision. Their queries are the same for every bag.
+        latents = self.latents[None].to(patches.tokens.dtype if len(self.latents) > 1 else self.latents.dtype)
+        found, weights = to_patches(self.query(self.norm(latents)), patches, self.dropout.rate)
+        token = self.blocks(self.feed(latents + self.out(found))).mean(1, dtype=torch.float32)
+        return PathOutput(logits=self.head(token), attention=lambda: weights().mean(1, True), token=token)
+
+
+class _CrossAttending(Aggregator):
+    """Holds what the paths share: the bag's LayerNorm, keys and values."""
+
+    def __init__(self, dim: int, task: Task, options: PathOptions) -> None:
+        super().__init__(dim, task, options)
+        self.patch_norm = nn.LayerNorm(dim)
+        self.to_patches = PatchAttention(dim, options.width, heads=1, value_bias=False)
+
+    def _follow(self, bags: Bags, *paths: Path) -> list[PathOutput]:
+        patches = NormedPatches(bags.features, self.patch_norm, bags.mask)
+        return [path(self.to_patches, patches) for path in paths]
+
+
+@register("mil-cross-attention")
+class MILCrossAttention(_CrossAttending):
+    """DQ-MIL's MIL path alone: one learned query."""
+
+    options_type = PathOptions
+
+    def __init__(self, dim: int, task: Task, options: PathOptions) -> None:
+        super().__init__(dim, task, options)
+        self.mil = Path(options, task.outputs)
+
+    def forward(self, bags: Bags) -> Output:
+        return self._follow(bags, self.mil)[0]
+
+
+@register("perceiver")
+class Perceiver(_CrossAttending):
+    """DQ-MIL's latent path alone: many learned queries, then self-attention among them."""
+
+    options_type = PerceiverOptions
+
+    def __init__(self, dim: int, task: Task, options: PerceiverOptions) -> None:
+        super().__init__(dim, task, options)
+        self.latent = Path(options, task.outputs, options)
+
+    def forward(self, bags: Bags) -> Output:
+        return self._follow(bags, self.latent)[0]
+
+
+@dataclass(kw_only=True)
+class DualOutput(Output):
+    latent: PathOutput
+    mil: PathOutput
+    blended: Tensor
+
+    @property
+    def final_logits(self) -> Tensor:
+        return self.blended
+
+
+@register("dq-mil")
+class DQMIL(_CrossAttending):
+    """Both query paths, with one loss on their blended probabilities.
+
+    p = b · p_sa + (1 − b) · p_mil. The logits are the latent path's, and the heatmap is the MIL path's.
+    """
+
+    options_type = DualQueryOptions
+
+    def __init__(self, dim: int, task: Task, options: DualQueryOptions) -> None:
+        super().__init__(dim, task, options)
+        self.blend = options.blend
+        self.latent = Path(options, task.outputs, options)
+        self.mil = Path(options, task.outputs)
+
+    def forward(self, bags: Bags) -> DualOutput:
+        latent, mil = self._follow(bags, self.latent, self.mil)
+        blended = self.task.blend(latent.logits, mil.logits, self.blend)
+        return DualOutput(logits=latent.logits, attention=mil.attention, latent=latent, mil=mil, blended=blended)
+
+
+@register("dq-mil-sd")
+class DQMILSD(DQMIL):
+    """The dual-query Perceiver with self-distillation from its latent path to its MIL path.
+
+    loss = CE(p_sa) + α CE(p_mil) + (1 − α) KL(p_sa ‖ p_mil) + λ ‖t_sa − t_mil‖². The teacher is not detached.
+    """
+
+    options_type = SelfDistillationOptions
+
+    def __init__(self, dim: int, task: Task, options: SelfDistillationOptions) -> None:
+        super().__init__(dim, task, options)
+        self.options = options
+
+    def losses(self, output: DualOutput, targets: Tensor) -> dict[str, Tensor]:
+        teacher, student = output.latent.logits, output.mil.logits
+        gap = output.latent.token - output.mil.token
+        if self.options.distillation == "paper":
+            distillation, hint = self.task.divergence(teacher, student), gap.square().sum(-1)
+        else:
+            distillation = self.task.cross_entropy(teacher / _RELEASED_TEMPERATURE, student / _RELEASED_TEMPERATURE)
+            hint = gap.norm(dim=-1)
+        return {
+            "latent": self.task.loss(teacher, targets),
+            "mil": self.options.alpha * self.task.loss(student, targets),
+            "distillation": (1 - self.options.alpha) * distillation,
+            "hint": self.options.hint_weight * hint,
+        }

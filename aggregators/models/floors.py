@@ -1,0 +1,56 @@
+"""Mean and max pooling: the floors that an aggregator has to beat."""
+
+import torch
+from torch import Tensor
+
+from milbench.aggregators.bags import Bags
+from milbench.aggregators.interface import Aggregator, Options, Output, Rate, Size
+from milbench.aggregators.layers.basic import Linear
+from milbench.aggregators.layers.embedding import ReluProjection
+from milbench.aggregators.layers.pooling import hide_padding, pool
+from milbench.aggregators.layers.rows import take_rows
+from milbench.aggregators.registry import register
+from milbench.aggregators.tasks import Task
+
+
+class FloorOptions(Options):
+    width: Size = 512
+    """Width of the patch tokens."""
+    dropout: Rate = 0.25
+    """On the tokens."""
+
+
+class _Floor(Aggregator):
+    options_type = FloorOptions
+
+    def __init__(self, dim: int, task: Task, options: FloorOptions) -> None:
+        super().__init__(dim, task, options)
+        self.project = ReluProjection(dim, options.width, options.dropout)
+        self.classifier = Linear(options.width, task.outputs)
+
+    def _patch_logits(self, tokens: Tensor, bags: Bags) -> Tensor:
+        return hide_padding(self.classifier(tokens).mT, bags.mask)
+
+
+@register("mean")
+class MeanPooling(_Floor):
+    """Averages the patches, then classifies."""
+
+    def forward(self, bags: Bags) -> Output:
+        tokens = self.project(bags.features)
+        mean = pool(bags.mask[:, None], tokens)[:, 0] / bags.lengths[:, None]
+        return Output(logits=self.classifier(mean), attention=lambda: self._patch_logits(tokens, bags).softmax(-1))
+
+
+@register("max")
+class MaxPooling(_Floor):
+    """Classifies each patch and takes each class's largest logit."""
+
+    def forward(self, bags: Bags) -> Output:
+        tokens = self.project(bags.features)
+        with torch.no_grad():
+            patch_logits = self._patch_logits(tokens, bags)
+        # The winners are scored again in float32: bf16 logits would tie between slides.
+        winners = take_rows(tokens, patch_logits.argmax(-1)).float()
+        logits = self.classifier(winners).diagonal(dim1=1, dim2=2)
+        return Output(logits=logits, attention=lambda: patch_logits.softmax(-1))

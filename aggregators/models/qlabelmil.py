@@ -1,0 +1,103 @@
+"""QLabelMIL (Neto et al. 2026): one learned query per label."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from milbench.aggregators.bags import Bags
+from milbench.aggregators.interface import Aggregator, Options, Output, Rate, Size
+from milbench.aggregators.layers.attention import NormedPatches, PatchAttention, SelfAttention
+from milbench.aggregators.layers.basic import Linear
+from milbench.aggregators.layers.dropout import Dropout
+from milbench.aggregators.registry import register
+from milbench.aggregators.tasks import Task
+
+
+class QLabelMILOptions(Options):
+    width: Size = 512
+    """Width of the patch tokens and label queries."""
+    layers: Size = 2
+    """Decoder layers."""
+    heads: Size = 8
+    """Attention heads; they divide the width."""
+    expand: Size = 4
+    """Width of the feed-forward, as a multiple of the width."""
+    dropout: Rate = 0.1
+    """On attention weights, inside the feed-forward and on each residual branch."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width = {self.width} must be a multiple of heads = {self.heads}")
+        return self
+
+
+class DecoderLayer(nn.Module):
+    """Pre-norm self-attention among the labels, cross-attention to the patches, and a feed-forward."""
+
+    def __init__(self, options: QLabelMILOptions) -> None:
+        super().__init__()
+        width, heads = options.width, options.heads
+        self.dropout = Dropout(options.dropout)
+        self.self_norm, self.cross_norm, self.feed_norm = (nn.LayerNorm(width) for _ in range(3))
+        self.among_labels = SelfAttention(width, heads, width // heads, options.dropout, bias=True)
+        self.query = nn.Linear(width, width)
+        self.to_patches = PatchAttention(width, width, heads, value_bias=True)
+        self.out = nn.Linear(width, width)
+        hidden = options.expand * width
+        self.feed = nn.Sequential(nn.Linear(width, hidden), nn.GELU(), self.dropout, nn.Linear(hidden, width))
+        # As nn.MultiheadAttention starts: Xavier over the stacked [3 · width, width] matrix, zero biases.
+        bound = (6 / (4 * width)) ** 0.5
+        for projection in self.among_labels.qkv, self.query, self.to_patches.key, self.to_patches.value:
+            nn.init.uniform_(projection.weight, -bound, bound)
+        for projection in (self.among_labels.qkv, self.among_labels.out, self.query, self.to_patches.value, self.out):
+            nn.init.zeros_(projection.bias)
+
+    def forward(self, labels: Tensor, patches: NormedPatches) -> tuple[Tensor, Callable[[], Tensor]]:
+        labels = labels + self.dropout(self.among_labels(self.self_norm(labels)))
+        found, attention = self.to_patches(self.query(self.cross_norm(labels)), patches, self.dropout.rate)
+        labels = labels + self.dropout(self.out(found))
+        return labels + self.dropout(self.feed(self.feed_norm(labels))), attention
+
+
+class LabelDecoder(Aggregator):
+    """Refines C label queries against the patch tokens; s_c = w_c · z_c + β_c, with w left to subclasses."""
+
+    def __init__(self, dim: int, task: Task, options: QLabelMILOptions) -> None:
+        super().__init__(dim, task, options)
+        self.project = Linear(dim, options.width)
+        self.patch_norm = nn.LayerNorm(options.width)
+        self.queries = nn.Parameter(0.02 * torch.randn(task.outputs, options.width))
+        self.layers = nn.ModuleList(DecoderLayer(options) for _ in range(options.layers))
+        self.norm = nn.LayerNorm(options.width)
+        self.class_bias = nn.Parameter(torch.zeros(task.outputs))
+
+    @abstractmethod
+    def class_weights(self) -> Tensor:
+        """w, [C, width]."""
+
+    def forward(self, bags: Bags) -> Output:
+        patches = NormedPatches(self.project(bags.features), self.patch_norm, bags.mask)
+        labels = self.queries.expand(len(bags.lengths), -1, -1)
+        for layer in self.layers:
+            labels, attention = layer(labels, patches)
+        logits = (self.norm(labels) * self.class_weights()).sum(-1) + self.class_bias
+        return Output(logits=logits, attention=attention)
+
+
+@register("qlabelmil")
+class QLabelMIL(LabelDecoder):
+    """A transformer decoder with one query, one classifier and one heatmap per label."""
+
+    options_type = QLabelMILOptions
+
+    def __init__(self, dim: int, task: Task, options: QLabelMILOptions) -> None:
+        super().__init__(dim, task, options)
+        self.class_weight = nn.Parameter(0.02 * torch.randn(task.outputs, options.width))
+
+    def class_weights(self) -> Tensor:
+        return self.class_weight

@@ -1,0 +1,105 @@
+"""The authors' parameter names for QLabelMIL and DQ-MIL."""
+
+from milbench.aggregators.published.translation import Translation
+
+_DQ_HEAD_WIDTH = 64
+_DQ_CROSS = "layers.0.0"
+
+
+def qlabelmil(t: Translation) -> None:
+    _label_decoder(t)
+    t.weights |= {"class_weight": t["encoder.cls_weight"], "class_bias": t["encoder.cls_bias"]}
+
+
+def qlabelmil_gcn(t: Translation) -> None:
+    _label_decoder(t)
+    t.ignore("encoder.cls_")
+    t.weights |= {"class_bias": t["fusion_bias"], "nodes": t["gcn.nodes"], "adjacency": t["gcn.adj"]}
+    depth = 0
+    while f"gcn.gc{depth + 1}.weight" in t:
+        t.weights[f"gcn.{depth}.lin.weight"] = t[f"gcn.gc{depth + 1}.weight"].T
+        t.weights[f"gcn.{depth}.bias"] = t[f"gcn.gc{depth + 1}.bias"]
+        depth += 1
+    node_width, gcn_width = t["gcn.gc1.weight"].shape
+    t.options |= {"gcn_layers": depth, "node_width": node_width, "gcn_width": gcn_width}
+
+
+def _label_decoder(t: Translation) -> None:
+    width, t.dim = t.layer("project", "encoder.in_proj.fc").shape
+    t.layer("patch_norm", "encoder.in_norm")
+    t.layer("norm", "encoder.out_norm")
+    t.weights["queries"] = t["encoder.label_queries"]
+    t.outputs = len(t.weights["queries"])
+    renamed = {
+        "self_norm": "norm_q1",
+        "cross_norm": "norm_q2",
+        "feed_norm": "norm_q3",
+        "among_labels.out": "self_attn.out_proj",
+        "out": "cross_attn.out_proj",
+        "feed.0": "ffn.0",
+        "feed.3": "ffn.3",
+    }
+    for index in range(t.count("encoder.layers")):
+        ours, theirs = f"layers.{index}", f"encoder.layers.{index}"
+        for our_layer, their_layer in renamed.items():
+            t.layer(f"{ours}.{our_layer}", f"{theirs}.{their_layer}")
+        for kind in "weight", "bias":
+            t.weights[f"{ours}.among_labels.qkv.{kind}"] = t[f"{theirs}.self_attn.in_proj_{kind}"]
+            query, key, value = t[f"{theirs}.cross_attn.in_proj_{kind}"].chunk(3)
+            t.weights |= {f"{ours}.query.{kind}": query, f"{ours}.to_patches.value.{kind}": value}
+            if kind == "weight":
+                t.weights[f"{ours}.to_patches.key.weight"] = key
+    expand = len(t["encoder.layers.0.ffn.0.weight"]) // width
+    t.options |= {"width": width, "layers": t.count("encoder.layers"), "expand": expand}
+
+
+def dq_mil(t: Translation) -> None:
+    _latent_path(t)
+    _mil_path(t)
+
+
+def perceiver(t: Translation) -> None:
+    _latent_path(t)
+    t.ignore("score_latents", f"{_DQ_CROSS}.fn.to_score_", "layers.0.2.", "to_score_logits.")
+
+
+def mil_cross_attention(t: Translation) -> None:
+    _mil_path(t)
+    t.ignore("latents", "layers.0.1.", "layers.0.3.", "to_logits.")
+    t.ignore(f"{_DQ_CROSS}.fn.to_q.", f"{_DQ_CROSS}.fn.to_out.", f"{_DQ_CROSS}.norm.")
+
+
+def _latent_path(t: Translation) -> None:
+    _path(t, "latent", infix="", feed="layers.0.1")
+    t.layer("latent.norm", f"{_DQ_CROSS}.norm")
+    t.options |= {"latents": len(t["latents"]), "layers": t.count("layers.0.3")}
+    for index in range(t.count("layers.0.3")):
+        ours, theirs = f"latent.blocks.{index}", f"layers.0.3.{index}"
+        t.layer(f"{ours}.norm", f"{theirs}.0.norm")
+        t.layer(f"{ours}.attention.qkv", f"{theirs}.0.fn.to_q", f"{theirs}.0.fn.to_kv")
+        inner = t.layer(f"{ours}.attention.out", f"{theirs}.0.fn.to_out").shape[1]
+        _feed_forward(t, f"{ours}.feed", f"{theirs}.1")
+        t.options["heads"] = max(inner // _DQ_HEAD_WIDTH, 1)
+
+
+def _mil_path(t: Translation) -> None:
+    _path(t, "mil", infix="score_", feed="layers.0.2")
+
+
+def _path(t: Translation, ours: str, infix: str, feed: str) -> None:
+    t.dim = len(t.layer("patch_norm", f"{_DQ_CROSS}.norm_context"))
+    keys, values = t[f"{_DQ_CROSS}.fn.to_kv.weight"].chunk(2)
+    t.weights |= {"to_patches.key.weight": keys, "to_patches.value.weight": values}
+    t.weights[f"{ours}.latents"] = t[f"{infix}latents"]
+    t.layer(f"{ours}.query", f"{_DQ_CROSS}.fn.to_{infix}q")
+    t.layer(f"{ours}.out", f"{_DQ_CROSS}.fn.to_{infix}out")
+    _feed_forward(t, f"{ours}.feed", feed)
+    t.layer(f"{ours}.head.0", f"to_{infix}logits.1")
+    t.outputs = len(t.layer(f"{ours}.head.1", f"to_{infix}logits.2"))
+
+
+def _feed_forward(t: Translation, ours: str, theirs: str) -> None:
+    t.layer(f"{ours}.norm", f"{theirs}.norm")
+    t.layer(f"{ours}.up", f"{theirs}.fn.net.0")
+    width, hidden = t.layer(f"{ours}.down", f"{theirs}.fn.net.2").shape
+    t.options |= {"width": width, "expand": hidden // width}

@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from milbench.aggregators.kernels import selective_scan
+from support.scan import check_kernel, random_operands
+
+SUPPORT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3, 1), (2, 32, 64, 16), (3, 77, 130, 5), (1, 700, 70, 16)], ids=str)
+def test_scan_equals_the_plain_scan(shape, device):
+    check_kernel(None, shape, device)
+
+
+def test_scan_does_not_depend_on_the_thread_count():
+    operands, results, threads = random_operands((2, 100, 256, 16)), [], torch.get_num_threads()
+    for count in 1, threads:
+        torch.set_num_threads(count)
+        output = selective_scan(*operands)
+        results.append([output, *torch.autograd.grad(output.square().sum(), operands)])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_scan_passes_nan_on():
+    operands = [operand.detach() for operand in random_operands((1, 10, 4, 2))]
+    operands[2][1, 0] = torch.nan
+    assert selective_scan(*operands)[0].isnan().all(0).tolist() == [False, True, False, False]
+
+
+def run_apart(code, **environment):
+    """Triton chooses between its interpreter and its compiler on import."""
+    pytest.importorskip("triton", reason="Triton ships only with torch's CUDA builds")
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=SUPPORT, env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_triton_scan_equals_the_plain_scan_in_the_interpreter():
+    shapes = [(2, 70, 5, 3), (1, 3, 66, 1)]
+    code = f"from support.scan import *\nfor shape in {shapes}: check_kernel('scan_triton', shape, 'cpu')"
+    run_apart(code, TRITON_INTERPRET="1")
+
+
+def test_triton_scan_compiles_for_hopper(tmp_path):
+    run_apart("from support.scan import *\ncompile_triton_kernels(90)", TRITON_CACHE_DIR=str(tmp_path))

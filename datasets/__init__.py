@@ -1,0 +1,1 @@
+"""Labels, splits, feature files and the packed feature store."""

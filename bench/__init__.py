@@ -1,0 +1,35 @@
+"""A benchmarking harness for multiple-instance learning aggregators."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from milbench.errors import InputError as InputError
+    from milbench.grid.execution import run as run
+    from milbench.results.report import Results as Results
+    from milbench.results.report import compare as compare
+    from milbench.results.report import leaderboard as leaderboard
+    from milbench.results.report import report as report
+    from milbench.study import Study as Study
+
+# Imported on first use, so that `milbench --help` and the reports do not wait for torch.
+_HOMES = {
+    "InputError": "errors",
+    "Results": "results.report",
+    "Study": "study",
+    "compare": "results.report",
+    "leaderboard": "results.report",
+    "report": "results.report",
+    "run": "grid.execution",
+}
+__all__ = ["InputError", "Results", "Study", "compare", "leaderboard", "report", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("milbench")
+    if name == "aggregators":
+        return import_module("milbench.aggregators")
+    if name in _HOMES:
+        return getattr(import_module(f"milbench.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'milbench' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Training one model: the device, batches, the step and the loop."""

@@ -8,8 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_LARGE_PRODUCT = 2**26
+
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if x.is_cpu and x.dtype == torch.float32 and x.numel() * len(weight) >= _LARGE_PRODUCT:
+        # As a 1×1 convolution the product goes to oneDNN, which is up to twice as fast as MKL on AMD processors.
+        image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+        return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
     return F.linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
 
 

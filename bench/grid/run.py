@@ -74,7 +74,7 @@ class Run:
         """All that decides the result, beside the fold's number and the seed."""
         return {
             "model": asdict(self.blueprint),
-            "train": self.entry.training.model_dump(),
+            "train": self.entry.training.model_dump(exclude_none=True),
             "features_digest": self.features.digest,
             "cohort_digest": self.fold.digest,
         }

@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from support.studies import write_cohort
+
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -25,3 +27,8 @@ def device(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def cohort(tmp_path):
+    return write_cohort(tmp_path / "cohort")

@@ -1,0 +1,123 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+import milbench
+from milbench.reports.inference import estimate, holm
+from milbench.reports.spreadsheet import to_csv, unescape
+from milbench.reports.terminal import render
+from support.predictions import predictions
+
+
+def row(table, aggregator="a", label="macro", metric="auroc"):
+    (found,) = table.query("aggregator == @aggregator and label == @label and metric == @metric").to_dict("records")
+    return found
+
+
+def test_estimate_worked_example():
+    draws = np.array([[0.80, 0.70, 0.90], [0.84, 0.76, 0.92]])
+    # Bootstrap variance 0.0162, less w / S = 0.0002 / 2; seed part 0.0008 / 2.
+    result = estimate(draws)
+    assert (result.value, result.error**2) == pytest.approx((0.82, 0.0165))
+    assert result.degrees_of_freedom == pytest.approx(0.0165**2 / 0.0004**2)
+
+
+def test_holm_worked_example():
+    np.testing.assert_allclose(holm(np.array([0.04, np.nan, 0.01, 0.03, 0.9])), [0.09, np.nan, 0.04, 0.09, 0.9])
+
+
+def test_value_is_the_mean_over_seeds_and_folds_without_pooling():
+    table = predictions()
+    table["fold"] = table["patient_id"].str[1:].astype(int) % 2
+    table.loc[table["fold"] == 1, "probability"] /= 10
+    runs = table.query("aggregator == 'a'").groupby(["seed", "fold"])
+    found = row(milbench.leaderboard(table))
+    assert found["value"] == pytest.approx(np.mean([roc_auc_score(run["target"], run["probability"]) for _, run in runs]))
+    assert 0 < found["low"] < found["value"] < found["high"] < 1
+    assert (found["seeds"], found["folds"], found["patients"]) == (3, 2, 100)
+
+
+def test_patients_are_resampled_not_slides():
+    table = predictions()
+    doubled = pd.concat([table, table.assign(slide_id=table["slide_id"] + "-again")])
+    once, twice = row(milbench.leaderboard(table)), row(milbench.leaderboard(doubled))
+    assert (twice["low"], twice["high"]) == pytest.approx((once["low"], once["high"]))
+
+
+def test_rows_in_any_order_and_other_aggregators_change_nothing():
+    table = predictions()
+    alone = table.query("aggregator == 'a'").sample(frac=1, random_state=0)
+    assert row(milbench.leaderboard(alone)) == row(milbench.leaderboard(table))
+
+
+def test_undefined_labels_are_named_and_left_out_of_the_macro_mean():
+    table = predictions()
+    board = milbench.leaderboard(pd.concat([table, table.assign(label="never", target=0)]))
+    assert np.isnan(row(board, label="never")["value"])
+    assert (row(board)["value"], row(board)["labels_covered"]) == (row(board, label="tumor")["value"], "tumor")
+    assert "undefined for never" in render(board)
+
+
+@pytest.mark.parametrize("positives", [4, 5])
+def test_an_interval_needs_five_patients_in_each_class(positives):
+    table = predictions()
+    table["target"] = table["patient_id"].isin([f"p{index}" for index in range(positives)]).astype(int)
+    assert np.isnan(row(milbench.leaderboard(table))["low"]) == (positives < 5)
+
+
+def test_perfect_scores_and_tied_seeds_keep_their_uncertainty():
+    table = predictions().assign(probability=lambda table: table["target"])
+    perfect = row(milbench.leaderboard(table))
+    assert 0.8 < perfect["low"] < perfect["value"] == perfect["high"] == 1
+    one_mistake_each = table["slide_id"] == "s" + (10 * table["seed"]).astype(str)
+    table.loc[one_mistake_each, "probability"] = 1 - table["target"]
+    tied = row(milbench.leaderboard(table), metric="accuracy")
+    assert 0.9 < tied["low"] < tied["value"] - 0.005
+
+
+def test_multiclass_accuracy_is_the_top_class_being_right():
+    probabilities, truth = [[0.4, 0.35, 0.25], [0.1, 0.2, 0.7], [0.3, 0.3, 0.4], [0.2, 0.7, 0.1]], [0, 2, 1, 0]
+    table = pd.DataFrame(
+        {"aggregator": "a", "slide_id": slide, "label": k, "target": int(truth[slide] == k), "probability": p}
+        for slide, ps in enumerate(probabilities)
+        for k, p in enumerate(ps)
+    )
+    assert row(milbench.leaderboard(table), metric="accuracy")["value"] == 0.5
+
+
+def test_compare_finds_a_real_gap_and_none_between_copies():
+    table = predictions(300, 5, [("a", 1.0), ("b", 0.0)])
+    table = pd.concat([table, table.query("aggregator == 'b'").assign(aggregator="copy")])
+    found = milbench.compare(table).query("label == 'macro'").set_index(["a", "b"])
+    assert found.loc[("a", "b"), "low"] > 0
+    assert found.loc[("a", "b"), "p"] < found.loc[("a", "b"), "p_adjusted"] < 0.01
+    assert found.loc[("b", "copy"), ["difference", "p"]].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda table: table.drop(columns="target"), "lack the columns target"),
+        (lambda table: pd.concat([table, table[:1]]), "appears twice"),
+        (lambda table: table.assign(probability=table["probability"] * 2), r"outside \[0, 1\]"),
+        (lambda table: table.assign(target=table["target"] * 2), "other than 0 or 1"),
+        (lambda table: table.assign(target=table["target"].where(table["seed"] > 0, 0)), "contradict"),
+        (lambda table: table[1:], "seeds of 'a' were scored on different slides"),
+        (lambda table: table.query("aggregator == 'a' or slide_id != 's0'"), "'a' and 'b' were scored on different"),
+    ],
+)
+def test_unsound_predictions_are_refused(change, message):
+    with pytest.raises(milbench.InputError, match=message):
+        milbench.compare(change(predictions()))
+
+
+@given(st.lists(st.text("=+-@'a1,\"", min_size=1), min_size=1))
+def test_text_is_no_formula_in_a_spreadsheet_and_reads_back(names):
+    written = pd.read_csv(io.StringIO(to_csv(pd.DataFrame({"name": names, "number": -1.5}))), dtype=str)
+    assert not written["name"].str.match(r"[=+\-@]").any()
+    assert (unescape(written)["name"].tolist(), set(written["number"])) == (names, {"-1.5"})

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from milbench.errors import InputError as InputError
     from milbench.grid.execution import run as run
+    from milbench.results.questions import compare as compare
+    from milbench.results.questions import delong as delong
+    from milbench.results.questions import leaderboard as leaderboard
+    from milbench.results.questions import rank as rank
+    from milbench.results.questions import verdict as verdict
     from milbench.results.report import Results as Results
-    from milbench.results.report import compare as compare
-    from milbench.results.report import leaderboard as leaderboard
     from milbench.results.report import report as report
     from milbench.study import Study as Study
 
@@ -17,12 +20,15 @@ _HOMES = {
     "InputError": "errors",
     "Results": "results.report",
     "Study": "study",
-    "compare": "results.report",
-    "leaderboard": "results.report",
+    "compare": "results.questions",
+    "delong": "results.questions",
+    "leaderboard": "results.questions",
+    "rank": "results.questions",
+    "verdict": "results.questions",
     "report": "results.report",
     "run": "grid.execution",
 }
-__all__ = ["InputError", "Results", "Study", "compare", "leaderboard", "report", "run"]
+__all__ = ["InputError", "Results", "Study", "compare", "delong", "leaderboard", "rank", "report", "run", "verdict"]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from milbench.datasets.identifiers import read_patients, read_slides
 from milbench.datasets.tables import Table, read_table
@@ -21,6 +23,18 @@ class Cohort:
     targets: Targets
     notes: list[str]
     """What the user should know about how the table was read."""
+
+    def long_table(self, rows: NDArray[np.intp]) -> pd.DataFrame:
+        """A row for each of these slides and each reported label."""
+        columns = self.targets.reported
+        return pd.DataFrame(
+            {
+                "slide_id": [self.slides[row] for row in rows for _ in columns],
+                "patient_id": [self.patients[row] for row in rows for _ in columns],
+                "label": [self.targets.names[column] for column in columns] * len(rows),
+                "target": pd.array(self.targets.values[np.ix_(rows, columns)].ravel(), dtype="Int8"),
+            }
+        )
 
 
 def read_cohort(

@@ -28,7 +28,7 @@ def read_slides(table: Table, column: str) -> list[str]:
 
 def read_patients(table: Table, column: str | None, slides: list[str]) -> tuple[list[str], str | None]:
     """Each slide's patient, and a note for the user if the table does not simply say."""
-    columns = [column] if column else [name for name in table.header if _PATIENT_HEADER.fullmatch(header_key(name))]
+    columns = [column] if column else [name for name in table.header.titles if _PATIENT_HEADER.fullmatch(header_key(name))]
     candidates = [_patient_column(table, name) for name in columns]
     if len({tuple(_grouping(candidate)) for candidate in candidates}) > 1:
         raise DataError(

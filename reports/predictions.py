@@ -1,56 +1,99 @@
-"""The table of per-slide predictions, from which every other table is derived."""
+"""The table of per-slide predictions, from which every other table is derived.
+
+A large study has millions of rows, so text is held in categorical columns and checked through its codes.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 REQUIRED = ["aggregator", "slide_id", "label", "target", "probability"]
-DEFAULTS = {"backbone": "unspecified", "magnification": "unspecified", "seed": 0, "fold": 0, "part": "test"}
-OPTIONAL = [*DEFAULTS, "patient_id", "task"]
-SETTING = ["backbone", "magnification", "part"]
+DEFAULTS = {"backbone": "unspecified", "magnification": "unspecified", "seed": "0", "fold": "0", "part": "test"}
+OPTIONAL = [*DEFAULTS, "patient_id", "task", "positive_is_known"]
+AXES = ["aggregator", "backbone", "magnification"]
 MACRO = "macro"
 
-_ROW_KEY = ["aggregator", *SETTING, "seed", "fold", "slide_id", "label"]
+_PARTS = dict.fromkeys(["val", "valid", "validation"], "val") | dict.fromkeys(["test", "testing"], "test")
+_TRAINING = ["train", "training"]
+_TARGETS = (
+    dict.fromkeys(["1", "1.0", "1,0", "true", "yes"], 1.0)
+    | dict.fromkeys(["0", "0.0", "0,0", "false", "no"], 0.0)
+    | dict.fromkeys(["", "na", "n/a", "nan"], np.nan)
+)
 
 
 class PredictionsError(ValueError):
     """Predictions that no sound table can be made from."""
 
 
+def as_text(column: "pd.Series[str]", clean: Callable[[str], str] = str.strip) -> "pd.Series[str]":
+    """The column as categorical text with sorted categories. Missing cells are empty."""
+    codes, values = pd.factorize(column)
+    names, recoded = np.unique(np.array([*(clean(str(value)) for value in values), ""], object), return_inverse=True)
+    return pd.Series(pd.Categorical.from_codes(recoded[codes], pd.Index(names, dtype=str)), column.index)
+
+
+def codes(column: "pd.Series[str]") -> NDArray[np.int32]:
+    return column.cat.codes.to_numpy(np.int32)
+
+
 def checked(predictions: pd.DataFrame) -> pd.DataFrame:
     """A copy with every column present, names as text, and numbers that are known to be valid."""
     if missing := [column for column in REQUIRED if column not in predictions]:
         raise PredictionsError(f"The predictions lack the columns {', '.join(missing)}. Add them.")
-    table = predictions.reset_index(drop=True).assign(**{k: v for k, v in DEFAULTS.items() if k not in predictions})
+    table = predictions.reset_index(drop=True)
+    for column, default in DEFAULTS.items():
+        if column not in table:
+            table[column] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), pd.Index([default]))
     if "patient_id" not in table:
         table["patient_id"] = table["slide_id"]
-    for column in [*_ROW_KEY, "patient_id"]:
-        _refuse(table, table[column].isna() | (table[column] == ""), f"has no {column}", "Fill it in")
-        table[column] = table[column].astype(str)
-    probability = _numbers(table["probability"])
-    _refuse(table, ~probability.between(0, 1), "has a probability outside [0, 1]", "Give probabilities, not logits")
-    unknown, target = table["target"].isna() | (table["target"] == ""), _numbers(table["target"])
-    _refuse(table, ~unknown & ~target.isin([0, 1]), "has a target other than 0 or 1", "Leave unknown targets empty")
-    table = table.assign(probability=probability, target=target)
+    names = ["aggregator", "slide_id", "label", "patient_id", *DEFAULTS]
+    for column in names:
+        table[column] = as_text(table[column])
+    for column in names:
+        refuse(table, table[column] == "", f"has no {column}", "Fill it in")
+    table["part"] = as_text(table["part"], lambda part: _PARTS.get(part.casefold(), part))
+    if (training := as_text(table["part"], str.casefold).isin(_TRAINING)).any():
+        table = table[~training].reset_index(drop=True)
 
-    _refuse(table, table["label"] == MACRO, "uses a name that is kept for the mean over labels", "Rename the label")
-    _refuse(table, table.duplicated(_ROW_KEY), "appears twice", "Keep one row per run, slide and label")
-    slide = ["part", "slide_id"]
-    conflicting = table.groupby([*slide, "label"])["target"].transform("nunique", dropna=False) > 1
-    _refuse(table, conflicting, "has a target that other rows contradict", "Use one label table for all runs")
-    several_patients = table.groupby(slide)["patient_id"].transform("nunique") > 1
-    _refuse(table, several_patients, "has another patient in other rows", "Give each slide one patient")
+    table["probability"] = _probabilities(table["probability"])
+    refuse(table, ~table["probability"].between(0, 1), "has no probability in [0, 1]", "Give probabilities, not logits")
+    cells = as_text(table["target"], lambda cell: cell.strip().casefold())
+    refuse(table, ~cells.isin(_TARGETS), "has a target other than 0 or 1", "Leave unknown targets empty")
+    table["target"] = np.array([_TARGETS.get(cell, np.nan) for cell in cells.cat.categories])[codes(cells)]
+    refuse(table, table["label"] == MACRO, "uses the name that is kept for the mean over labels", "Rename the label")
+
+    slide = codes(table["part"]).astype(np.int64) * len(table["slide_id"].cat.categories) + codes(table["slide_id"])
+    cell = slide * len(table["label"].cat.categories) + codes(table["label"])
+    conflicting = _differs_within(cell, table["target"].fillna(-1).to_numpy(np.int8))
+    refuse(table, conflicting, "has a target that other rows contradict", "Use one label table for all runs")
+    moved = _differs_within(slide, codes(table["patient_id"]))
+    refuse(table, moved, "has another patient in other rows", "Give each slide one patient")
     return table
 
 
-def _numbers(column: "pd.Series[str]") -> "pd.Series[float]":
-    """NaN where a cell is no number. Unlike `pd.to_numeric` on text, it reads every digit back exactly."""
-    return column.where(pd.to_numeric(column, errors="coerce").notna(), np.nan).astype(float)
-
-
-def _refuse(table: pd.DataFrame, bad: "pd.Series[bool]", cause: str, remedy: str) -> None:
+def refuse(table: pd.DataFrame, bad: "pd.Series[bool] | NDArray[np.bool_]", cause: str, remedy: str) -> None:
     if bad.any():
-        row = table[bad].iloc[0]
+        row = table.iloc[int(np.argmax(bad))]
         raise PredictionsError(
             f"The prediction of {row['aggregator']!r} for slide {row['slide_id']!r} and label {row['label']!r} "
             f"{cause} (rows affected: {bad.sum()}). {remedy}."
         )
+
+
+def _probabilities(column: "pd.Series[str]") -> "pd.Series[float]":
+    """NaN where a cell is no number. In [0, 1] a comma can only be the decimal mark."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    text = column.astype("string[pyarrow]").str.strip().str.replace(",", ".", regex=False)
+    is_number = text.str.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", na=False)
+    return text.where(is_number).astype("float64[pyarrow]").astype(float)
+
+
+def _differs_within(groups: NDArray[np.int64], values: NDArray[np.integer]) -> NDArray[np.bool_]:
+    group, distinct = pd.factorize(groups)
+    any_value = np.empty(len(distinct), values.dtype)
+    any_value[group] = values
+    return np.asarray(any_value[group] != values)

@@ -1,5 +1,6 @@
 """Running a study's grid: aggregator × backbone × magnification × fold × seed."""
 
+import os
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from itertools import groupby
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from milbench.errors import as_input_error
@@ -46,14 +48,17 @@ def run(
         feature_sets = open_feature_sets(study, inputs, folder.cache, display.track_files)
         entries = [_settled(entry, precision, threads) for entry in inputs.entries]
         runs = _plan(entries, feature_sets, inputs, study.grid.seeds)
-        folder.write_manifest(Manifest([run.id for run in runs], precision, threads, inputs.notes))
+        labels = os.path.relpath(study.data.labels.resolve(), folder.path.resolve())
+        manifest = Manifest([run.id for run in runs], precision, threads, inputs.notes, labels, study.data.slide)
+        folder.write_manifest(manifest, inputs.cohort.long_table(np.arange(len(inputs.cohort.slides))))
         pending = [run for run in runs if not folder.is_finished(run.id)]
         precisions = " and ".join(sorted({entry.training.precision for entry in entries}))
         display.say(f"{len(runs)} runs, {len(runs) - len(pending)} already finished; {chosen_device}, {precisions}.")
         display.expect(pending)
         for _, sharing_features in groupby(pending, key=lambda run: run.features.digest):
             _execute_all(list(sharing_features), chosen_device, folder, display)
-        return report(out)
+        # A full report, once made, is kept up to date. Otherwise its figures would only slow the run down.
+        return report(out, tables_only=not folder.has_page)
 
 
 def _settled(entry: Entry, precision: str, threads: int) -> Entry:

@@ -83,7 +83,7 @@ def _split_notes(study: Study, cohort: Cohort, folds: list[Split]) -> list[str]:
         notes = [f"{len(folds)} stratified folds by patient; the first has {sizes} slides."]
     else:
         notes = [f"Stratified split by patient: {sizes} slides."]
-        if cohort.table.has("split"):
+        if cohort.table.header.has("split"):
             notes.append('The table\'s own split is not used. To use it, set column = "split" under [split].')
     learnable = [splits.has_both_classes(cohort.targets.values[split.train]) for split in folds]
     if flat := [name for index, name in enumerate(cohort.targets.names) if not all(ok[index] for ok in learnable)]:

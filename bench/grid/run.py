@@ -161,16 +161,9 @@ def _train(
 def _predictions(fold: Fold, members: list[_Trained]) -> pd.DataFrame:
     targets, frames = fold.cohort.targets, []
     for part in "val", "test":
-        rows, columns = fold.split.parts[part], targets.reported
         scores = torch.cat([member.probabilities[part] for member in members], dim=1).numpy()
-        frames.append(
-            fold.table.iloc[rows.repeat(len(columns))].assign(
-                label=[targets.names[column] for column in columns] * len(rows),
-                target=pd.array(targets.values[np.ix_(rows, columns)].ravel(), dtype="Int8"),
-                probability=scores[:, columns].ravel(),
-                task=targets.task,
-            )
-        )
+        cells = fold.cohort.long_table(fold.split.parts[part])
+        frames.append(cells.assign(part=part, probability=scores[:, targets.reported].ravel(), task=targets.task))
     return pd.concat(frames, ignore_index=True)
 
 

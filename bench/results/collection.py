@@ -1,64 +1,83 @@
-"""Gathering predictions from a results folder or a CSV file."""
+"""Sorting several sources of predictions into data sets."""
 
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
 
 import pandas as pd
+from pandas.api.types import union_categoricals
 
-from milbench.datasets.errors import DataError
-from milbench.datasets.tables import read_table
-from milbench.errors import as_input_error
-from milbench.reports.predictions import OPTIONAL, REQUIRED
-from milbench.reports.spreadsheet import unescape
-from milbench.results.folder import ResultsFolder, RunId
-
-ENTRANT = ["aggregator", "backbone", "magnification"]
-MEASURES = ["parameters", "bags_per_second", "inference_bags_per_second", "peak_memory_mb", "seconds"]
-_RUN_KEY = [*ENTRANT, "seed", "fold"]
-_PREDICTION_COLUMNS = [*_RUN_KEY, "part", "slide_id", "patient_id", "label", "target", "probability", "task"]
+from milbench.errors import InputError, as_input_error
+from milbench.reports.findings import Provenance
+from milbench.reports.predictions import PredictionsError, as_text, checked
+from milbench.results.sources import RUN_KEY, Collection, Source, read_source
 
 
-@dataclass(frozen=True)
-class Collection:
-    predictions: pd.DataFrame
-    runs: pd.DataFrame
-    """A row per run of the grid, finished or not. Empty for predictions from elsewhere."""
-    notes: list[str]
+def collect(sources: Source | Sequence[Source], extra_column: str | None = None) -> list[Collection]:
+    """Sources with the same test slides and labels are one data set; the rest are kept apart."""
+    sources = [sources] if isinstance(sources, pd.DataFrame | str | PathLike) else sources
+    datasets: list[Collection] = []
+    for source in sources:
+        for found in read_source(source, extra_column):
+            twins = [index for index, known in enumerate(datasets) if len(sources) > 1 and _same_test_set(known, found)]
+            if twins:
+                datasets[twins[0]] = _merged(datasets[twins[0]], found)
+            else:
+                taken = found.name in (known.name for known in datasets)
+                datasets.append(replace(found, name=f"{found.name} {len(datasets) + 1}") if taken else found)
+    if not datasets:
+        raise InputError("There are no predictions. Name a results folder, or a table with a row per prediction.")
+    return datasets
 
 
-def collect(source: Path) -> Collection:
-    return _from_folder(ResultsFolder(source)) if source.is_dir() else _from_csv(source)
+def concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The frames' common columns, with text kept categorical."""
+    if len(frames) == 1:
+        return frames[0]
+    columns = {}
+    for name in (column for column in frames[0] if all(column in frame for frame in frames)):
+        parts = [frame[name] for frame in frames]
+        if all(pd.api.types.is_numeric_dtype(part) for part in parts):
+            columns[name] = pd.concat(parts, ignore_index=True)
+        else:
+            columns[name] = pd.Series(union_categoricals([as_text(part, str) for part in parts]))
+    return pd.DataFrame(columns, copy=False)
 
 
-def _from_folder(folder: ResultsFolder) -> Collection:
-    manifest = folder.read_manifest()
-    runs = pd.DataFrame(
-        [asdict(run) | _outcome(folder, run) for run in manifest.runs],
-        columns=[*_RUN_KEY, "status", *MEASURES, "cause", "folder"],
+def _same_test_set(first: Collection, second: Collection) -> bool:
+    def test_set(collection: Collection) -> set[tuple[str, ...]]:
+        with as_input_error(PredictionsError, prefix=collection.origin):
+            table = checked(collection.predictions)
+        cells = table.loc[table["part"] == "test", ["fold", "slide_id", "label", "target"]].dropna().drop_duplicates()
+        return set(cells.itertuples(index=False, name=None))
+
+    return test_set(first) == test_set(second)
+
+
+def _merged(first: Collection, second: Collection) -> Collection:
+    """If the second repeats a run's names, or gives an aggregator other options, its aggregator is renamed."""
+    tables = [checked(each.predictions) for each in (first, second)]
+    ours, theirs = (table[RUN_KEY].drop_duplicates().astype(str) for table in tables)
+    clashes = set(ours.merge(theirs)["aggregator"])
+    before, after = (
+        {record["aggregator"]: (record["model"]["options"], record["train"] | {"threads": 0}) for record in each.provenance.records}
+        for each in (first, second)
     )
-    # A seed that lacks a fold was tested on other slides than the rest, so it cannot be averaged with them.
-    whole = (runs["status"] == "finished").groupby([runs[column] for column in [*ENTRANT, "seed"]]).transform("all")
-    # Aggregators stay in the grid's order whichever runs failed, since that decides the sides of a comparison.
-    order = runs.groupby(ENTRANT, sort=False).ngroup()[whole].sort_values(kind="stable")
-    frames = [
-        folder.read_predictions(run).assign(**{column: getattr(run, column) for column in _RUN_KEY})
-        for run in (manifest.runs[row] for row in order.index)
-    ]
-    predictions = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-    return Collection(predictions.reindex(columns=_PREDICTION_COLUMNS), runs, manifest.notes)
+    clashes |= {name for name in before.keys() & after.keys() if before[name] != after[name]}
 
+    def rename(name: str) -> str:
+        return f"{name} ({second.name})" if name in clashes else name
 
-def _outcome(folder: ResultsFolder, run: RunId) -> dict[str, object]:
-    if folder.is_finished(run):
-        record = folder.read_record(run)
-        return {"status": "finished", "folder": f"runs/{run.folder_name}"} | {key: record[key] for key in MEASURES}
-    cause = folder.read_failure(run)
-    return {"status": "failed" if cause else "waiting", "cause": cause}
+    def renamed(table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(aggregator=as_text(table["aggregator"], rename)) if len(table) else table
 
-
-def _from_csv(path: Path) -> Collection:
-    with as_input_error(DataError):
-        table = read_table(path, expected=REQUIRED)
-        cells = {column: table.column(column) for column in [*REQUIRED, *filter(table.has, OPTIONAL)]}
-    notes = [] if "patient_id" in cells else ["There is no patient_id column, so each slide counts as a patient."]
-    return Collection(unescape(pd.DataFrame(cells)), pd.DataFrame(columns=[*_RUN_KEY, "status"]), notes)
+    one, two = first.provenance, second.provenance
+    provenance = Provenance(
+        runs=pd.concat([runs for runs in (one.runs, renamed(two.runs)) if len(runs)] or [one.runs], ignore_index=True),
+        records=one.records + [record | {"aggregator": rename(record["aggregator"])} for record in two.records],
+        curves=pd.concat([one.curves, renamed(two.curves)], ignore_index=True),
+        cohort=two.cohort if one.cohort is None else one.cohort,
+        notes=list(dict.fromkeys(one.notes + two.notes)),
+    )
+    predictions = concatenate([tables[0], renamed(tables[1])])
+    return Collection(first.name, first.origin + second.origin, predictions, provenance, first.labels or second.labels)

@@ -4,20 +4,24 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 from filelock import FileLock, Timeout
 
 from milbench.errors import InputError
-from milbench.reports.spreadsheet import to_csv
+from milbench.reports.render.spreadsheet import write_csv
 
 FORMAT_VERSION = 1
-_RUN_FILES = ("run.json", "split.csv", "curve.csv", "predictions.parquet", "weights.safetensors")
+REPORT_FOLDER = "report"
+PAGE = "report.html"
+_RUN_FILES = ("run.json", "split.csv", "curve.parquet", "predictions.parquet", "weights.safetensors")
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,7 @@ class RunId:
 
     @property
     def folder_name(self) -> str:
-        names = (
-            re.sub(r"[^A-Za-z0-9-]+", "-", name)[:40] for name in (self.aggregator, self.backbone, self.magnification)
-        )
+        names = map(file_safe, (self.aggregator, self.backbone, self.magnification))
         return f"{'_'.join(names)}_fold{self.fold}_seed{self.seed}_{self.digest[:16]}"
 
 
@@ -59,6 +61,9 @@ class Manifest:
     """What `auto` meant when the folder was started."""
     threads: int
     notes: list[str]
+    labels: str
+    """The label table's path, relative to the folder. Subgroups come from it, so that its columns are not copied."""
+    slide_column: str
 
 
 class ResultsFolder:
@@ -80,6 +85,10 @@ class ResultsFolder:
             yield
 
     @property
+    def has_page(self) -> bool:
+        return (self.path / REPORT_FOLDER / PAGE).exists()
+
+    @property
     def has_manifest(self) -> bool:
         return self._manifest.exists()
 
@@ -87,12 +96,16 @@ class ResultsFolder:
         if not self.has_manifest:
             raise InputError(f"{self.path} holds no milbench results. Name the folder given to `milbench run --out`.")
         stored = _read_json(self._manifest)
-        return Manifest(
-            [RunId(**run) for run in stored["runs"]], stored["precision"], stored["threads"], stored["notes"]
-        )
+        del stored["format_version"]
+        return Manifest(**stored | {"runs": [RunId(**run) for run in stored["runs"]]})
 
-    def write_manifest(self, manifest: Manifest) -> None:
-        write_atomically(self._manifest, _to_json(asdict(manifest)))
+    def write_manifest(self, manifest: Manifest, cohort: pd.DataFrame) -> None:
+        with atomic_file(self.path / "cohort.parquet") as file:
+            cohort.to_parquet(file, index=False)
+        _write_json(self._manifest, asdict(manifest))
+
+    def read_cohort(self) -> pd.DataFrame:
+        return _read_parquet([self.path / "cohort.parquet"])[0]
 
     def run_path(self, run: RunId) -> Path:
         return self.path / "runs" / run.folder_name
@@ -105,9 +118,10 @@ class ResultsFolder:
         draft = final.with_name(f".{final.name}.partial")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
-        (draft / "run.json").write_bytes(_to_json(asdict(run) | output.record).encode())
-        (draft / "split.csv").write_bytes(to_csv(output.split).encode())
-        (draft / "curve.csv").write_bytes(to_csv(output.curve).encode())
+        _write_json(draft / "run.json", asdict(run) | output.record)
+        with (draft / "split.csv").open("wb") as file:
+            write_csv(output.split, file)
+        output.curve.to_parquet(draft / "curve.parquet", index=False)
         output.predictions.to_parquet(draft / "predictions.parquet", index=False)
         output.save_weights(draft / "weights.safetensors")
         for name in _RUN_FILES:
@@ -120,15 +134,14 @@ class ResultsFolder:
     def read_record(self, run: RunId) -> dict[str, Any]:
         return _read_json(self.run_path(run) / "run.json")
 
-    def read_predictions(self, run: RunId) -> pd.DataFrame:
-        path = self.run_path(run) / "predictions.parquet"
-        try:
-            return pd.read_parquet(path)
-        except (OSError, ValueError):
-            raise InputError(f"{path} is damaged. Delete it, and run the study again to repeat that run.") from None
+    def read_predictions(self, runs: Sequence[RunId]) -> tuple[pd.DataFrame, list[int]]:
+        return _read_parquet([self.run_path(run) / "predictions.parquet" for run in runs])
+
+    def read_curves(self, runs: Sequence[RunId]) -> tuple[pd.DataFrame, list[int]]:
+        return _read_parquet([self.run_path(run) / "curve.parquet" for run in runs])
 
     def write_failure(self, run: RunId, cause: str, traceback: str) -> None:
-        write_atomically(self._failure_path(run), _to_json(asdict(run) | {"cause": cause, "traceback": traceback}))
+        _write_json(self._failure_path(run), asdict(run) | {"cause": cause, "traceback": traceback})
 
     def read_failure(self, run: RunId) -> str | None:
         path = self._failure_path(run)
@@ -138,11 +151,18 @@ class ResultsFolder:
         return self.path / "failures" / f"{run.folder_name}.json"
 
 
-def write_atomically(path: Path, text: str) -> None:
+def file_safe(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9-]+", "-", name)[:40]
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """The file appears whole, or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        draft.write_bytes(text.encode())
+        with draft.open("wb") as file:
+            yield file
         _flush(draft)
         draft.replace(path)
     finally:
@@ -155,8 +175,23 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _to_json(content: dict[str, Any]) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION} | content, indent=1) + "\n"
+def _read_parquet(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[int]]:
+    """The files' rows one after another, with categorical text, and how many each file gave."""
+    tables = []
+    for path in paths:
+        try:
+            table = pyarrow.parquet.ParquetFile(path).read(use_threads=False).replace_schema_metadata()
+        except (OSError, ValueError):
+            raise InputError(f"{path} is damaged. Delete it, and run the study again to restore it.") from None
+        columns = [each.dictionary_encode() if "string" in str(each.type) else each for each in table.columns]
+        tables.append(pa.table(columns, table.column_names))
+    stacked = pa.concat_tables(tables, promote_options="permissive").to_pandas() if tables else pd.DataFrame()
+    return stacked, [len(table) for table in tables]
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic_file(path) as file:
+        file.write(json.dumps({"format_version": FORMAT_VERSION} | content, indent=1).encode() + b"\n")
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,24 +1,24 @@
-"""The report: every table, derived from stored per-slide predictions."""
+"""Writing the report folder."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
-from milbench.errors import as_input_error
-from milbench.reports import tables, terminal
-from milbench.reports.predictions import PredictionsError
-from milbench.reports.resampling import METRICS, resample
-from milbench.reports.spreadsheet import to_csv
-from milbench.results.annotation import annotate_comparisons, annotate_leaderboard
-from milbench.results.collection import Collection, collect
-from milbench.results.folder import write_atomically
+from milbench.errors import InputError, as_input_error
+from milbench.reports.findings import Findings
+from milbench.reports.render import terminal
+from milbench.reports.render.spreadsheet import write_csv
+from milbench.results.collection import concatenate
+from milbench.results.folder import REPORT_FOLDER, atomic_file
+from milbench.results.questions import examined, stacked
 
-Source = pd.DataFrame | str | PathLike[str]
-RESAMPLES = 2000
+Location = str | PathLike[str]
+_WRITTEN = ".written"
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,67 +27,86 @@ class Results:
 
     predictions: pd.DataFrame
     leaderboard: pd.DataFrame
+    overall: pd.DataFrame
     comparisons: pd.DataFrame
+    subgroups: pd.DataFrame
     runs: pd.DataFrame
-    notes: list[str]
     report_folder: Path
+    text: str
 
     @property
     def failures(self) -> pd.DataFrame:
         return self.runs[self.runs["status"] == "failed"]
 
     def __repr__(self) -> str:
-        lines = [terminal.render(self.leaderboard), *self.notes]
-        if waiting := (self.runs["status"] == "waiting").sum():
-            lines.append(f"{waiting} of {len(self.runs)} runs have not run yet.")
-        lines += [
-            "Failed: {aggregator}, {backbone} at {magnification}, fold {fold}, seed {seed}. {cause}".format_map(run)
-            for run in self.failures.rename(columns=str).to_dict("records")
-        ]
-        return "\n".join(lines)
+        return self.text
 
 
-def leaderboard(predictions: Source, *, resamples: int = RESAMPLES, seed: int = 0) -> pd.DataFrame:
-    """Each aggregator's metrics with 95% intervals, from a DataFrame, a CSV file or a results folder."""
-    with _opened(predictions) as found:
-        return annotate_leaderboard(
-            tables.leaderboard(resample(found.predictions, list(METRICS), resamples, seed)), found.runs
-        )
+def report(
+    sources: Location | Sequence[Location],
+    out: Location | None = None,
+    *,
+    level: str = "slide",
+    by: str | None = None,
+    labels: str | Path | None = None,
+    figures: str = "svg",
+    resamples: int = 2000,
+    tables_only: bool = False,
+) -> Results:
+    """Write the report of results folders or prediction CSVs into `out`/report.
 
-
-def compare(
-    predictions: Source, metric: str | Sequence[str] = "auroc", resamples: int = RESAMPLES, seed: int = 0
-) -> pd.DataFrame:
-    """Paired differences between all aggregators, with intervals, p-values and Holm's correction."""
-    with _opened(predictions) as found:
-        names = [metric] if isinstance(metric, str) else metric
-        return annotate_comparisons(
-            tables.comparisons(resample(found.predictions, names, resamples, seed)), found.runs, names
-        )
-
-
-def report(source: str | PathLike[str], out: str | PathLike[str] | None = None) -> Results:
-    """Write the tables of a results folder or a predictions CSV into `out`/report.
-
-    By default `out` is the results folder, or the folder that holds the file.
+    With one source, `out` is by default that folder, or the folder that holds that file. `tables_only` writes
+    just the CSV files.
     """
-    source = Path(source)
-    target = Path(out or (source if source.is_dir() else source.parent)) / "report"
-    with _opened(source) as found:
-        settings = list(resample(found.predictions, list(METRICS), RESAMPLES, seed=0))
-        board = annotate_leaderboard(tables.leaderboard(settings), found.runs)
-        pairs = annotate_comparisons(tables.comparisons(settings), found.runs, list(METRICS))
-    files = {"predictions": found.predictions, "leaderboard": board, "comparisons": pairs, "runs": found.runs}
-    with as_input_error(OSError, prefix=f"{target} cannot be written to. Choose another folder with --out: "):
-        for name, table in files.items():
-            path = target / f"{name}.csv"
-            if path.resolve() != source.resolve() and (name != "runs" or len(table)):
-                write_atomically(path, to_csv(table))
-    return Results(found.predictions, board, pairs, found.runs, found.notes, target)
+    paths = [Path(source) for source in ([sources] if isinstance(sources, str | PathLike) else sources)]
+    if figures not in ("svg", "pdf"):
+        raise InputError(f"Unknown figure format {figures!r}. Choose svg or pdf.")
+    if out is None and len(paths) != 1:
+        raise InputError("A report of several sources needs a folder of its own. Name one with --out.")
+    folder = Path(out or (paths[0] if paths[0].is_dir() else paths[0].parent)) / REPORT_FOLDER
+    # A report of the report folder's own predictions.csv goes back into that folder.
+    folder = folder.parent if out is None and paths[0].is_file() and (folder.parent / _WRITTEN).exists() else folder
+    with examined(paths, resamples=resamples, level=level, by=by, labels=labels) as datasets:
+        tables = {
+            name: stacked(datasets, [getattr(each, name) for each in datasets])
+            for name in ("leaderboard", "overall", "comparisons", "subgroups")
+        }
+        tables["runs"] = stacked(datasets, [each.provenance.runs for each in datasets])
+        tables["predictions"] = concatenate([_predictions(each, named=len(datasets) > 1) for each in datasets])
+        always = ("predictions", "leaderboard", "comparisons")
+        files: Iterator[tuple[str, pd.DataFrame | bytes]] = (
+            (f"{name}.csv", table) for name, table in tables.items() if len(table) or name in always
+        )
+        if not tables_only:
+            from milbench.results.documents import documents  # Matplotlib is slow to import.
+
+            files = chain(files, documents(datasets, figures))
+        with as_input_error(OSError, prefix=f"{folder} cannot be written to. Choose another folder with --out: "):
+            _write(folder, files, keep=paths)
+        text = "\n\n".join(f"{each.name}\n\n" * (len(datasets) > 1) + terminal.render(each) for each in datasets)
+    return Results(**tables, report_folder=folder, text=text)
 
 
-@contextmanager
-def _opened(source: Source) -> Iterator[Collection]:
-    in_memory = isinstance(source, pd.DataFrame)
-    with as_input_error(PredictionsError, prefix="" if in_memory else f"{source}: "):
-        yield (Collection(source, pd.DataFrame(), []) if isinstance(source, pd.DataFrame) else collect(Path(source)))
+def _predictions(findings: Findings, *, named: bool) -> pd.DataFrame:
+    """The checked table, with seeds and folds as numbers again where they are."""
+    table = findings.analysis.table.copy(deep=False)
+    for column in "seed", "fold":
+        if table[column].cat.categories.str.fullmatch(r"0|[1-9][0-9]{0,17}|").all():
+            table[column] = table[column].cat.remove_unused_categories().astype("int64")
+    return table.assign(dataset=findings.name) if named else table
+
+
+def _write(folder: Path, files: Iterator[tuple[str, pd.DataFrame | bytes]], keep: Sequence[Path]) -> None:
+    """Files of an earlier report that this one does not have are removed, so that none is out of date."""
+    sources, written = {path.resolve() for path in keep}, []
+    for name, content in files:
+        written.append(name)
+        if (folder / name).resolve() not in sources:
+            with atomic_file(folder / name) as file:
+                file.write(content) if isinstance(content, bytes) else write_csv(content, file)
+    with suppress(FileNotFoundError):
+        for name in set((folder / _WRITTEN).read_text().splitlines()) - set(written):
+            if (stale := (folder / name).resolve()).is_relative_to(folder.resolve()) and stale not in sources:
+                stale.unlink(missing_ok=True)
+    with atomic_file(folder / _WRITTEN) as file:
+        file.write("\n".join(written).encode())

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from milbench.aggregators import Model
-from milbench.reports.metrics import macro_auroc
+from milbench.reports.stats.metrics import macro_auroc
 from milbench.study import Training
 from milbench.training.loader import BagLoader
 from milbench.training.step import TrainingStep

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from milbench.datasets import splits
 from milbench.datasets.cohort import Cohort
 from milbench.datasets.errors import DataError
-from milbench.datasets.tables import Table
+from milbench.datasets.tables import Header, Table
 from milbench.datasets.targets import Targets
 
 
 def make_cohort(patients, values, parts=None):
     values, count = np.array(values, np.float32), len(patients)
-    table = Table(Path("labels.csv"), ["split"], [[part] for part in parts or [""] * count], list(range(2, count + 2)))
+    table = Table(Header(Path("labels.csv"), ["split"], "utf-8", ",", 1), [[part] for part in parts or [""] * count], list(range(2, count + 2)))
     targets = Targets("multilabel", list("abcdef"[: values.shape[1]]), values, "")
     return Cohort(table, [f"s{row}" for row in range(count)], [f"p{p}" for p in patients], targets, [])
 

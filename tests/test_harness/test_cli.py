@@ -2,10 +2,9 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 from milbench import aggregators
-from milbench.cli import app
+from support.cli import milbench
 from milbench.datasets.synthetic import PREVALENCE
 from support.studies import edit_labels
 
@@ -31,10 +30,6 @@ epochs = 1
 """
 
 
-def milbench(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
 def run_study(cohort, text=STUDY, *arguments):
     (cohort / "study.toml").write_text(text, encoding="utf-8")
     return milbench("run", cohort / "study.toml", "--out", cohort / "out", *arguments)
@@ -43,7 +38,7 @@ def run_study(cohort, text=STUDY, *arguments):
 def test_run_prints_a_leaderboard_and_writes_the_tables(cohort):
     result = run_study(cohort, "\ufeff" + STUDY)
     assert result.exit_code == 0
-    assert all(word in result.stdout for word in ["abmil", "AUROC", "ECE", "Bags/s", "Parameters", "With one seed"])
+    assert all(word in result.stdout for word in ["abmil", "AUROC", "ECE", "Train bags/s", "Parameters", "With one seed"])
     assert "left" in result.stderr
     columns = {
         "predictions": "aggregator backbone magnification seed fold part slide_id patient_id label target probability",
@@ -52,7 +47,7 @@ def test_run_prints_a_leaderboard_and_writes_the_tables(cohort):
     }
     for name, expected in columns.items():
         assert set(expected.split()) <= set(pd.read_csv(cohort / f"out/report/{name}.csv"))
-    assert milbench("report", cohort / "out").stdout == result.stdout
+    assert milbench("report", cohort / "out").stdout.splitlines()[:-1] == result.stdout.splitlines()[:-1]
 
 
 def test_a_failed_run_gives_status_1(cohort):

@@ -11,7 +11,7 @@ from support.studies import edit_labels, run, run_folders, study
 def bits(results, aggregator=None):
     rows = results.predictions
     assert results.failures.empty
-    return rows[rows["aggregator"] == (aggregator or rows["aggregator"])]["probability"].tolist()
+    return (rows[rows["aggregator"] == aggregator] if aggregator else rows)["probability"].tolist()
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

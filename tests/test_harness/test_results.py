@@ -34,7 +34,7 @@ def test_a_run_stores_all_that_made_it(cohort):
     assert record["environment"]["packages"]["torch"].startswith(torch.__version__.split("+")[0])
     assert min(record[key] for key in ("bags_per_second", "parameters", "peak_memory_mb")) > 0
     assert pd.read_csv(folder / "split.csv")["part"].value_counts().to_dict() == {"train": 36, "val": 12, "test": 12}
-    assert pd.read_csv(folder / "curve.csv")["epoch"].tolist() == [1, 2]
+    assert pd.read_parquet(folder / "curve.parquet")["epoch"].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("train", [{}, {"per_label": True}, {"standardize": True}])
@@ -137,7 +137,7 @@ def test_names_stay_text_in_paths_and_spreadsheets(cohort):
     names = ["../../=up", "=1+1"]
     results = run(cohort, names=names, aggregators={name: {"model": "mean"} for name in names})
     assert len(run_folders(cohort / "out")) == 2
-    assert "\n'=1+1," in (results.report_folder / "leaderboard.csv").read_text()
+    assert "\n\"'=1+1\"," in (results.report_folder / "leaderboard.csv").read_text()
     assert set(milbench.leaderboard(results.report_folder / "predictions.csv")["aggregator"]) == set(names)
 
 

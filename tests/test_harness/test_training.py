@@ -10,7 +10,7 @@ from milbench import aggregators
 from milbench.aggregators import Bags
 from milbench.datasets.store import open_store
 from milbench.grid.progress import TimeEstimate
-from milbench.reports.metrics import macro_auroc
+from milbench.reports.stats.metrics import macro_auroc
 from milbench.study import Training
 from milbench.training import loader as loading
 from milbench.training.loader import BagLoader
@@ -75,7 +75,7 @@ def test_training_stops_after_its_patience_and_keeps_the_best_epoch(cohort):
     edit_labels(cohort, lambda table: table.assign(a=np.random.default_rng(0).integers(2, size=60)))
     validation = run(cohort, targets=["a"], train={"epochs": 100, "patience": 3}).predictions.query("part == 'val'")
     (folder,) = run_folders(cohort / "out")
-    curve, (best,) = pd.read_csv(folder / "curve.csv"), json.loads((folder / "run.json").read_text())["best_epochs"]
+    curve, (best,) = pd.read_parquet(folder / "curve.parquet"), json.loads((folder / "run.json").read_text())["best_epochs"]
     assert len(curve) == best + 3 < 100
     stored = macro_auroc(validation[["target"]].to_numpy(float), validation[["probability"]].to_numpy())
     assert stored == pytest.approx(curve["val_auroc"].max()) == curve["val_auroc"][best - 1]

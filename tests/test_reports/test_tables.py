@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import milbench
-from milbench.reports.inference import estimate, holm
-from milbench.reports.spreadsheet import to_csv, unescape
-from milbench.reports.terminal import render
+from milbench.reports.stats.inference import SeedMean, estimate, holm
+from milbench.reports.render.spreadsheet import unescape, write_csv
 from support.predictions import predictions
 
 
@@ -22,7 +21,7 @@ def row(table, aggregator="a", label="macro", metric="auroc"):
 def test_estimate_worked_example():
     draws = np.array([[0.80, 0.70, 0.90], [0.84, 0.76, 0.92]])
     # Bootstrap variance 0.0162, less w / S = 0.0002 / 2; seed part 0.0008 / 2.
-    result = estimate(draws)
+    result = estimate(SeedMean.of(draws))
     assert (result.value, result.error**2) == pytest.approx((0.82, 0.0165))
     assert result.degrees_of_freedom == pytest.approx(0.0165**2 / 0.0004**2)
 
@@ -52,15 +51,17 @@ def test_patients_are_resampled_not_slides():
 def test_rows_in_any_order_and_other_aggregators_change_nothing():
     table = predictions()
     alone = table.query("aggregator == 'a'").sample(frac=1, random_state=0)
-    assert row(milbench.leaderboard(alone)) == row(milbench.leaderboard(table))
+    ours, theirs = row(milbench.leaderboard(alone)), row(milbench.leaderboard(table))
+    assert all(ours[column] == theirs[column] for column in ("value", "low", "high"))
 
 
-def test_undefined_labels_are_named_and_left_out_of_the_macro_mean():
+def test_undefined_labels_are_named_and_left_out_of_the_macro_mean(tmp_path):
     table = predictions()
-    board = milbench.leaderboard(pd.concat([table, table.assign(label="never", target=0)]))
+    board = milbench.leaderboard(both := pd.concat([table, table.assign(label="never", target=0)]))
     assert np.isnan(row(board, label="never")["value"])
     assert (row(board)["value"], row(board)["labels_covered"]) == (row(board, label="tumor")["value"], "tumor")
-    assert "undefined for never" in render(board)
+    both.to_csv(tmp_path / "predictions.csv")
+    assert "undefined for never" in str(milbench.report(tmp_path / "predictions.csv", tables_only=True))
 
 
 @pytest.mark.parametrize("positives", [4, 5])
@@ -80,14 +81,38 @@ def test_perfect_scores_and_tied_seeds_keep_their_uncertainty():
     assert 0.9 < tied["low"] < tied["value"] - 0.005
 
 
-def test_multiclass_accuracy_is_the_top_class_being_right():
-    probabilities, truth = [[0.4, 0.35, 0.25], [0.1, 0.2, 0.7], [0.3, 0.3, 0.4], [0.2, 0.7, 0.1]], [0, 2, 1, 0]
-    table = pd.DataFrame(
-        {"aggregator": "a", "slide_id": slide, "label": k, "target": int(truth[slide] == k), "probability": p}
-        for slide, ps in enumerate(probabilities)
-        for k, p in enumerate(ps)
-    )
-    assert row(milbench.leaderboard(table), metric="accuracy")["value"] == 0.5
+def test_patients_get_their_mean_probability_and_any_positive_label():
+    table = predictions()
+    table.loc[table["slide_id"].str.endswith("1"), "target"] = 0
+    patients = table.query("aggregator == 'a'").groupby(["seed", "patient_id"]).agg({"target": "max", "probability": "mean"})
+    expected = np.mean([roc_auc_score(run["target"], run["probability"]) for _, run in patients.groupby("seed")])
+    assert row(milbench.leaderboard(table, level="patient"))["value"] == pytest.approx(expected)
+
+
+def test_a_subgroup_is_scored_like_its_rows_alone():
+    table = predictions(200).assign(site=lambda table: table["patient_id"].str[-1].astype(int) % 2)
+    groups = milbench.leaderboard(table, by="site")
+    inside, alone = row(groups.query("subgroup == '1'")), row(milbench.leaderboard(table.query("site == 1")))
+    assert (inside["value"], inside["patients"]) == (pytest.approx(alone["value"]), 100)
+    assert (inside["low"], inside["high"]) == pytest.approx((alone["low"], alone["high"]), abs=0.01)
+    with pytest.raises(milbench.InputError, match="several values of 'slide_id'"):
+        milbench.leaderboard(table, by="slide_id", level="patient")
+
+
+def test_ranks_have_ranges_and_respect_the_metrics_direction():
+    board = milbench.leaderboard(predictions(500, 5, [("weak", -1.0), ("a", 0.0), ("b", 0.0)]))
+    for metric in "auroc", "log_loss":
+        ranges = {name: [row(board, name, metric=metric)[k] for k in ("rank_low", "rank_high", "tied_with_best")] for name in ("a", "b", "weak")}
+        assert ranges == {"a": [1, 2, True], "b": [1, 2, True], "weak": [3, 3, False]}
+
+
+def test_without_a_positive_class_only_symmetric_metrics_are_given():
+    table = predictions().assign(positive_is_known=False)
+    board, swapped = milbench.leaderboard(table), table.assign(target=1 - table["target"], probability=1 - table["probability"])
+    assert "f1" not in set(board["metric"])
+    np.testing.assert_allclose(board["value"], milbench.leaderboard(swapped)["value"])
+    with pytest.raises(milbench.InputError, match="Set positive"):
+        milbench.compare(table, "sensitivity")
 
 
 def test_compare_finds_a_real_gap_and_none_between_copies():
@@ -104,9 +129,11 @@ def test_compare_finds_a_real_gap_and_none_between_copies():
     [
         (lambda table: table.drop(columns="target"), "lack the columns target"),
         (lambda table: pd.concat([table, table[:1]]), "appears twice"),
-        (lambda table: table.assign(probability=table["probability"] * 2), r"outside \[0, 1\]"),
+        (lambda table: table.assign(probability=table["probability"] * 2), r"no probability in \[0, 1\]"),
         (lambda table: table.assign(target=table["target"] * 2), "other than 0 or 1"),
         (lambda table: table.assign(target=table["target"].where(table["seed"] > 0, 0)), "contradict"),
+        (lambda table: pd.concat([table, table.assign(part="val")]), "same slides in validation and test"),
+        (lambda table: table.assign(patient_id=table["seed"]), "another patient"),
         (lambda table: table[1:], "seeds of 'a' were scored on different slides"),
         (lambda table: table.query("aggregator == 'a' or slide_id != 's0'"), "'a' and 'b' were scored on different"),
     ],
@@ -118,6 +145,7 @@ def test_unsound_predictions_are_refused(change, message):
 
 @given(st.lists(st.text("=+-@'a1,\"", min_size=1), min_size=1))
 def test_text_is_no_formula_in_a_spreadsheet_and_reads_back(names):
-    written = pd.read_csv(io.StringIO(to_csv(pd.DataFrame({"name": names, "number": -1.5}))), dtype=str)
+    write_csv(pd.DataFrame({"name": names, "number": -1.5}), file := io.BytesIO())
+    written = pd.read_csv(io.BytesIO(file.getvalue()), dtype=str)
     assert not written["name"].str.match(r"[=+\-@]").any()
-    assert (unescape(written)["name"].tolist(), set(written["number"])) == (names, {"-1.5"})
+    assert (written["name"].map(unescape).tolist(), set(written["number"])) == (names, {"-1.5"})

@@ -1,0 +1,187 @@
+"""Questions to stored predictions: the leaderboard, comparisons and rankings. Nothing is written."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+
+import pandas as pd
+
+from milbench.datasets.errors import DataError
+from milbench.datasets.identifiers import read_slides, slide_name
+from milbench.datasets.tables import read_table
+from milbench.errors import InputError, as_input_error
+from milbench.reports.analysis import Analysis, Options
+from milbench.reports.comparisons import comparisons, contests, delong_tests, only_pair
+from milbench.reports.findings import Findings
+from milbench.reports.predictions import AXES, MACRO, PredictionsError, as_text
+from milbench.reports.render import verdict as verdicts
+from milbench.reports.render.spreadsheet import unescape
+from milbench.reports.score_tables import score_matrix
+from milbench.reports.stats.friedman import Ranking, friedman
+from milbench.reports.stats.metrics import METRICS
+from milbench.results.collection import collect
+from milbench.results.sources import Collection, Source
+
+Sources = Source | Sequence[Source]
+Metrics = str | Sequence[str]
+"""A metric's name, several, or "all"."""
+
+
+def leaderboard(
+    predictions: Sources,
+    metric: Metrics = "all",
+    resamples: int = 2000,
+    seed: int = 0,
+    *,
+    level: str = "slide",
+    by: str | None = None,
+    labels: str | Path | None = None,
+) -> pd.DataFrame:
+    """Each aggregator's metrics with 95% intervals and ranks, from DataFrames, CSV files or results folders.
+
+    With `by`, the same within each value of that column, which may be in the label table `labels`.
+    """
+    with examined(predictions, metric, resamples, seed, level, by, labels) as datasets:
+        return stacked(datasets, [each.subgroups if by else each.leaderboard for each in datasets])
+
+
+def compare(
+    predictions: Sources,
+    metric: Metrics = "auroc",
+    resamples: int = 2000,
+    seed: int = 0,
+    *,
+    between: str = "aggregator",
+    margin: float | None = None,
+    level: str = "slide",
+) -> pd.DataFrame:
+    """Paired differences of all aggregators, backbones or magnifications, per setting and over all settings.
+
+    With a `margin`, each pair is also tested for equivalence within it.
+    """
+    with examined(predictions, metric, resamples, seed, level) as datasets:
+        return stacked(datasets, [_comparisons(each, between, margin) for each in datasets])
+
+
+def verdict(
+    predictions: Sources,
+    a: str,
+    b: str,
+    metric: Metrics = "auroc",
+    resamples: int = 2000,
+    seed: int = 0,
+    *,
+    margin: float | None = None,
+    level: str = "slide",
+) -> str:
+    """Is `a` better than `b`? They are two aggregators, two backbones or two magnifications."""
+    with examined(predictions, metric, resamples, seed, level) as datasets:
+        answers = []
+        for each, between in _holding_pair(datasets, a, b):
+            pair = only_pair(_comparisons(each, between, margin), a, b)
+            if pair.empty:
+                raise InputError(f"{a!r} and {b!r} share no setting, so they cannot be compared. Run both in one.")
+            title = [each.name] if len(datasets) > 1 else []
+            answers += [*title, "\n".join([verdicts.render(pair, margin), *each.notes])]
+        return "\n\n".join(answers)
+
+
+def delong(predictions: Sources, a: str, b: str, *, level: str = "slide") -> pd.DataFrame:
+    """DeLong's test of the AUROCs of single runs of `a` and `b`, paired by fold and seed."""
+    with examined(predictions, "auroc", level=level) as datasets:
+        held = _holding_pair(datasets, a, b)
+        return stacked([each for each, _ in held], [delong_tests(each.analysis, a, b, axis) for each, axis in held])
+
+
+def rank(scores: Sources, metric: str = "auroc", label: str = MACRO, *, lower_is_better: bool = False) -> Ranking:
+    """Friedman's and Nemenyi's tests over independent data sets.
+
+    `scores` is one bare table of scores, or several results folders or prediction tables.
+    """
+    if not isinstance(scores, Sequence) or isinstance(scores, str):
+        scores = [scores]
+    if len(scores) > 1:
+        with examined(scores, metric) as datasets:
+            table = stacked(datasets, [each.headline[each.headline["part"] == "test"] for each in datasets])
+    elif isinstance(scores[0], pd.DataFrame):
+        table = scores[0]
+    elif Path(scores[0]).is_dir():
+        raise InputError("Ranking needs several data sets. Name several folders, or use `milbench compare` on one.")
+    else:
+        with as_input_error(DataError):
+            found = read_table(Path(scores[0]), ["aggregator", "value"])
+        table = pd.DataFrame(found.rows, columns=found.header.titles).map(unescape)
+        table = table.loc[:, (table != "").any()]
+    higher_is_better = not lower_is_better and (metric not in METRICS or METRICS[metric].higher_is_better)
+    origin = f"{scores[0]}: " if len(scores) == 1 and not isinstance(scores[0], pd.DataFrame) else ""
+    with as_input_error(PredictionsError, prefix=origin):
+        return friedman(score_matrix(table, metric, label), higher_is_better=higher_is_better)
+
+
+@contextmanager
+def examined(
+    sources: Sources,
+    metric: Metrics = "all",
+    resamples: int = 2000,
+    seed: int = 0,
+    level: str = "slide",
+    by: str | None = None,
+    labels: str | Path | None = None,
+) -> Iterator[list[Findings]]:
+    """The sources' data sets. Findings are computed on first use, so errors inside the block name the sources too."""
+    with as_input_error(PredictionsError):
+        names = None if metric == "all" else [metric] if isinstance(metric, str) else list(metric)
+        options = Options(metrics=names, level=level, resamples=resamples, seed=seed)
+    found = collect(sources, by)
+    with as_input_error(PredictionsError, prefix="".join(dict.fromkeys(each.origin for each in found))):
+        datasets = []
+        while found:
+            each = found.pop(0)
+            roster = each.provenance.runs[AXES].drop_duplicates().astype(str).to_dict("records")
+            analysis = Analysis(_with_column(each, by, labels) if by else each.predictions, options, roster)
+            datasets.append(Findings(each.name, analysis, each.provenance, by))
+        yield datasets
+
+
+def stacked(datasets: Sequence[Findings], tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """One table, with a `dataset` column if there are several."""
+    if len(datasets) == 1:
+        return tables[0]
+    named = [table.assign(dataset=each.name) for each, table in zip(datasets, tables, strict=True)]
+    return pd.concat([table for table in named if len(table)] or named[:1], ignore_index=True)
+
+
+def _comparisons(findings: Findings, between: str, margin: float | None) -> pd.DataFrame:
+    return comparisons(contests(findings.analysis.entrants, between, margin), between)
+
+
+def _with_column(found: Collection, column: str, labels: str | Path | None) -> pd.DataFrame:
+    """The predictions with the subgroup column, taken from the label table unless they have it."""
+    table, (path, slide_column) = found.predictions, found.labels or (None, "slide_id")
+    if (column in table and not labels) or not (path := labels or path):
+        return table
+    with as_input_error(DataError):
+        source = read_table(Path(path), [slide_column, column])
+        values = dict(zip(read_slides(source, slide_column), source.column(column), strict=True))
+    if missing := [slide for slide in map(str, table["slide_id"].unique()) if slide_name(slide) not in values]:
+        raise InputError(f"{path} has no row for slide {missing[0]!r}. Name the study's label table with --labels.")
+    return table.assign(**{column: as_text(table["slide_id"], lambda slide: values[slide_name(slide)])})
+
+
+def _holding_pair(datasets: Sequence[Findings], a: str, b: str) -> list[tuple[Findings, str]]:
+    """The data sets that have both names, each with the axis that they lie on."""
+    if a == b:
+        raise InputError(f"Both sides are {a!r}. Name two different aggregators, backbones or magnifications.")
+    held, known = [], set[str]()
+    for each in datasets:
+        names = {axis: {*each.analysis.table[axis].unique(), *each.provenance.runs[axis]} for axis in AXES}
+        held += [(each, axis) for axis in AXES if {a, b} <= names[axis]][:1]
+        known = known.union(*names.values())
+    for name in {a, b} - known:
+        close = get_close_matches(name, known, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."
+        raise InputError(f"There is no aggregator, backbone or magnification {name!r}. {hint}")
+    if not held:
+        raise InputError(f"{a!r} and {b!r} are not two aggregators, two backbones or two magnifications of one data set.")
+    return held

@@ -1,0 +1,122 @@
+"""One data set's predictions, scored once for every table and figure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from milbench.reports.stats.inference import patient_weights
+from milbench.reports.stats.metrics import METRICS
+from milbench.reports.operating_points import Readings
+from milbench.reports.panels import Panel, panels_of
+from milbench.reports.predictions import AXES, MACRO, PredictionsError, as_text, checked, codes
+from milbench.reports.scoring import Bootstrap, Entrant, Score, score
+
+MAX_RESAMPLES = 20_000
+MAX_SUBGROUPS = 200
+_ON_VALIDATION = ("auroc", "accuracy", "ece")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    metrics: Sequence[str] | None = None
+    """By default, all that the predictions allow."""
+    level: str = "slide"
+    resamples: int = 2000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.metrics or () if name not in METRICS]:
+            raise PredictionsError(f"Unknown metric {unknown[0]!r}. Choose from: {', '.join(METRICS)}.")
+        if self.level not in ("slide", "patient"):
+            raise PredictionsError(f"Unknown level {self.level!r}. Choose slide or patient.")
+        if not 2 <= self.resamples <= MAX_RESAMPLES:
+            raise PredictionsError(f"resamples must be from 2 to {MAX_RESAMPLES:,}, not {self.resamples}.")
+
+
+class Analysis:
+    def __init__(self, predictions: pd.DataFrame, options: Options, roster: Sequence[Mapping[str, str]] = ()) -> None:
+        """`roster` names aggregators and settings that belong in the tables even if they have no predictions."""
+        self.options, self.table, self._roster = options, checked(predictions), roster
+        panels = [panel.by_patient() if options.level == "patient" else panel for panel in panels_of(self.table)]
+        validation = {_place(panel.key): panel for panel in panels if panel.key["part"] == "val"}
+        self.readings = [
+            Readings(panel, None if panel.key["part"] == "val" else validation.get(_place(panel.key))) for panel in panels
+        ]
+        self.notes: list[str] = []
+        self.metrics = self._choose_metrics(panels, has_validation=bool(validation))
+
+    @cached_property
+    def entrants(self) -> list[Entrant]:
+        """Those of the test part and of external cohorts."""
+        scored = [self._score(each, self.metrics) for each in self.readings if each.panel.key["part"] != "val"]
+        places = {_place(entrant.key) for entrant in scored}
+        undefined = {(MACRO, metric): Score() for metric in self.metrics}
+        failed = [Entrant({**key, "part": "test"}, [], undefined) for key in self._roster if _place(key) not in places]
+        order = {_place(key): position for position, key in enumerate(self._roster)}
+        return sorted(scored + failed, key=lambda entrant: order.get(_place(entrant.key), 0))
+
+    @cached_property
+    def validation_entrants(self) -> list[Entrant]:
+        """Validation chose the weights and thresholds, so it gets only a few metrics, and no comparisons."""
+        names = [name for name in self.metrics if name in _ON_VALIDATION]
+        return [self._score(each, names) for each in self.readings if each.panel.key["part"] == "val"]
+
+    def subgroups(self, column: str) -> dict[str, list[Entrant]]:
+        """The entrants within each value of a column. Thresholds still come from all of validation."""
+        if column not in self.table:
+            raise PredictionsError(f"There is no column {column!r} to form subgroups by. Add it to the predictions.")
+        groups, unit = as_text(self.table[column]), f"{self.options.level}_id"
+        cases, members = codes(self.table[unit]), codes(groups)
+        group_of = np.zeros(len(self.table[unit].cat.categories), np.int32)
+        group_of[cases] = members
+        if (split := group_of[cases] != members).any():
+            raise PredictionsError(
+                f"The {self.options.level} {self.table[unit][split].iloc[0]!r} has several values of {column!r}. "
+                "Give it one, or score slides rather than patients."
+            )
+        if (count := groups.nunique()) > MAX_SUBGROUPS:
+            raise PredictionsError(f"{column!r} has {count} values, past the limit of {MAX_SUBGROUPS}. Bin it first.")
+        found: dict[str, list[Entrant]] = {}
+        for (group, name), each in product(enumerate(groups.cat.categories), self.readings):
+            if each.panel.key["part"] != "val" and (inside := group_of[each.panel.cases] == group).any():
+                found.setdefault(name or "(empty)", []).append(self._score(each, self.metrics, inside))
+        return found
+
+    def _score(self, readings: Readings, names: Sequence[str], only: np.ndarray | bool = True) -> Entrant:
+        return score(readings, names, self._bootstraps[readings.panel.key["part"]], only)
+
+    @cached_property
+    def _bootstraps(self) -> dict[str, Bootstrap]:
+        bootstraps = {}
+        for part in {each.panel.key["part"] for each in self.readings}:
+            own = [each.panel.patients for each in self.readings if each.panel.key["part"] == part]
+            patients = np.unique(np.concatenate(own))
+            weights = patient_weights(len(patients), self.options.resamples, self.options.seed)
+            bootstraps[part] = Bootstrap(patients, weights)
+        return bootstraps
+
+    def _choose_metrics(self, panels: list[Panel], *, has_validation: bool) -> list[str]:
+        names, lacking = list(self.options.metrics or METRICS), {}
+        if not all(panel.positive_is_known for panel in panels):
+            asymmetric = [name for name in names if METRICS[name].needs_positive_class]
+            lacking['the positive class. Set positive = "..." under [data] and run the study again'] = asymmetric
+        if panels and not has_validation:
+            lacking["validation predictions"] = [name for name in names if METRICS[name].reads == "recalibrated"]
+            if any(METRICS[name].reads == "thresholded" for name in names):
+                self.notes.append("There are no validation predictions, so every threshold is 0.5.")
+        for need, missing in lacking.items():
+            if missing:
+                message = f"{', '.join(missing)} cannot be given without {need}."
+                if self.options.metrics:
+                    raise PredictionsError(message)
+                self.notes.append(message)
+                names = [name for name in names if name not in missing]
+        return names
+
+
+def _place(key: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(key[axis] for axis in AXES)

@@ -1,0 +1,1 @@
+"""Tables, figures and pages. Users' text is escaped for each format, here and nowhere else."""

@@ -1,0 +1,76 @@
+"""The leaderboard as plain text."""
+
+import pandas as pd
+from tabulate import tabulate
+
+from milbench.reports.findings import Findings
+from milbench.reports.predictions import MACRO
+from milbench.reports.render import wording
+from milbench.reports.scoring import MIN_CLASS_PATIENTS
+from milbench.reports.stats.metrics import METRICS
+
+_SHOWN = ("auroc", "accuracy", "ece")
+
+
+def render(findings: Findings) -> str:
+    """A table per setting and one over all of them, best macro-AUROC first."""
+    tested, blocks = findings.leaderboard[findings.leaderboard["part"] != "val"], []
+    for board in tested, findings.overall:
+        for _, rows in board.groupby(["backbone", "magnification", "part"], sort=False):
+            size = f"{rows['patients'].max()} patients"
+            if findings.analysis.options.level == "slide":
+                size = f"{rows['slides'].max()} slides from {size}"
+            blocks.append(f"{wording.setting(rows.iloc[0].to_dict())}: tested on {size}\n{_table(rows)}")
+    runs = findings.provenance.runs
+    failures = [
+        f"Failed: {run['aggregator']}, {wording.setting(run | {'part': 'test'})}, fold {run['fold']}, "
+        f"seed {run['seed']}. {run['cause']}"
+        for run in runs[runs["status"] == "failed"].to_dict("records")
+    ]
+    return "\n\n".join([*blocks, "\n".join([*footnotes(findings), *failures])])
+
+
+def footnotes(findings: Findings) -> list[str]:
+    """What a reader must know to read the leaderboard rightly."""
+    board, runs = findings.leaderboard, findings.provenance.runs
+    scored = board[(board["part"] != "val") & (board["seeds"] > 0)]
+    notes = [
+        "Means over seeds, with 95% intervals that count both the test patients and the seeds. "
+        "A rank's range holds every rank that the tests cannot rule out."
+    ]
+    if (scored["seeds"] == 1).any():
+        notes.append("With one seed, an interval does not include training randomness. Add seeds to the grid.")
+    if (scored["value"].notna() & scored["low"].isna()).any():
+        notes.append(f"No interval is given where a class has fewer than {MIN_CLASS_PATIENTS} patients.")
+    auroc = scored[scored["metric"] == "auroc"]
+    labels = auroc[auroc["label"] != MACRO]
+    if len(undefined := labels.loc[labels["value"].isna(), "label"].unique()):
+        covered = auroc.loc[auroc["label"] == MACRO, "labels_covered"].iloc[0]
+        notes.append(
+            f"AUROC is undefined for {', '.join(undefined)}, with one class among the test slides. "
+            f"The macro mean covers: {covered or 'no label'}."
+        )
+    most_folds = scored.groupby("part")["folds"].transform("max")[labels.index]
+    if len(partial := labels.loc[(labels["folds"] > 0) & (labels["folds"] < most_folds), "label"].unique()):
+        notes.append(f"The AUROC of {', '.join(partial)} leaves out the folds whose test slides have one class.")
+    if waiting := (runs["status"] == "waiting").sum():
+        notes.append(f"{waiting} of {len(runs)} runs have not run yet.")
+    return notes + findings.notes
+
+
+def _table(rows: pd.DataFrame) -> str:
+    cells = {(row["aggregator"], row["label"], row["metric"]): row for row in rows.to_dict("records")}
+    ranking = rows[(rows["label"] == MACRO) & (rows["metric"] == "auroc")].sort_values("rank", kind="stable")
+    costs = {"bags_per_second": "Train bags/s", "parameters": "Parameters"} if "parameters" in rows else {}
+    lines = []
+    for row in ranking.to_dict("records"):
+        name = row["aggregator"]
+        title = f"{name} ({row['failed_runs']} failed)" if row.get("failed_runs") else name
+        for label in wording.shown_labels(rows) if row["seeds"] else [MACRO]:
+            scores = [wording.score(cells.get((name, label, metric))) for metric in _SHOWN]
+            if label == MACRO:
+                lines.append([wording.rank(row), title, *scores, *(wording.count(row[cost]) for cost in costs)])
+            else:
+                lines.append(["", f"· {label}", *scores])
+    headers = ["Rank", "Aggregator", *(METRICS[metric].title for metric in _SHOWN), *costs.values()]
+    return tabulate(lines, headers, disable_numparse=True, colalign=["left"] * 5 + ["right"] * len(costs))

@@ -1,0 +1,110 @@
+"""Is A better than B? In plain sentences and a table."""
+
+import pandas as pd
+from tabulate import tabulate
+
+from milbench.reports.comparisons import ALL
+from milbench.reports.predictions import AXES, MACRO
+from milbench.reports.render import wording
+from milbench.reports.render.wording import Row
+from milbench.reports.scoring import MIN_CLASS_PATIENTS
+from milbench.reports.stats.inference import ALPHA, POWER
+from milbench.reports.stats.metrics import METRICS
+
+
+def render(pair: pd.DataFrame, margin: float | None = None) -> str:
+    """`pair` holds one pair's rows of the comparisons table."""
+    fixed, blocks = [axis for axis in AXES if axis in pair], []
+    for _, rows in pair.groupby(["part", "metric"], sort=False):
+        macro = rows[rows["label"] == MACRO].to_dict("records")
+        headline = next((row for row in macro if all(row[axis] == ALL for axis in fixed)), macro[0])
+        sentences = [sentence(headline, macro=len(wording.shown_labels(rows)) > 1)]
+        sentences += [*_equivalence(headline, margin), *_power(headline)]
+        blocks += ["\n".join(sentences), _table(rows, margin)]
+    return "\n\n".join([*blocks, "Holm's p is corrected over all the pairs in a setting, for each label and metric."])
+
+
+def render_delong(tests: pd.DataFrame) -> str:
+    if tests.empty:
+        return "DeLong's test needs two runs with the same seed, or one run on each side."
+    lines = [
+        [_where(row), row["label"], row["fold"], f"{row['seed_a']}, {row['seed_b']}", _gap(row), wording.p_value(row["p"])]
+        for row in tests.to_dict("records")
+    ]
+    headers = ["Setting", "Label", "Fold", "Seeds", "AUROC difference (95% interval)", "p"]
+    return (
+        "DeLong's test compares two trained models, not two methods: it ignores training randomness, and its "
+        f"p-values are not corrected.\n\n{tabulate(lines, headers, disable_numparse=True)}"
+    )
+
+
+def sentence(row: Row, *, macro: bool) -> str:
+    a, b, where = row["a"], row["b"], _where(row)
+    metric = ("macro " if macro else "") + wording.metric_name(row["metric"])
+    scope = "" if where == "the only setting" else f" {'over' if where.startswith('all settings') else 'with'} {where}"
+    if pd.isna(row["difference"]):
+        return f"{a} and {b} cannot be compared in {metric}{scope}: it is undefined for one of them, or its runs failed."
+    figures = f"{row['value_a']:.3f} against {row['value_b']:.3f}"
+    if pd.isna(row["p"]):
+        return (
+            f"{a} and {b} score {figures} in {metric}{scope}. A class has fewer than {MIN_CLASS_PATIENTS} patients, "
+            "so no test is possible."
+        )
+    p = wording.p_value(row["p_adjusted"])
+    evidence = f"{figures}, a difference of {_gap(row, '95% interval ')}, Holm's p {p if p[0] == '<' else f'= {p}'}"
+    if row["p_adjusted"] >= ALPHA:
+        return f"This study does not show that {a} and {b} differ in {metric}{scope}: {evidence}."
+    better = (row["difference"] > 0) == METRICS[row["metric"]].higher_is_better
+    return f"{a} is {'better' if better else 'worse'} than {b} in {metric}{scope}: {evidence}."
+
+
+def _equivalence(row: Row, margin: float | None) -> list[str]:
+    if margin is None or pd.isna(row["p_equivalence"]):
+        return []
+    outcome = "are equivalent" if row["p_equivalence"] < ALPHA else "are not shown to be equivalent"
+    return [f"They {outcome} within ±{margin:g} (two one-sided tests, p: {wording.p_value(row['p_equivalence'])})."]
+
+
+def _power(row: Row) -> list[str]:
+    if pd.isna(row["detectable"]):
+        return []
+    seeds, patients = row["detectable_twice_the_seeds"], row["detectable_twice_the_patients"]
+    reach = (
+        f"The smallest difference that it could have detected is {row['detectable']:.3f} "
+        f"({POWER:.0%} power, before correction)."
+    )
+    if min(row["seeds_a"], row["seeds_b"]) == 1:
+        return [reach, "With one seed, training randomness is not counted and wins are often false. Add seeds first."]
+    return [
+        reach,
+        f"More {'seeds' if seeds < patients else 'patients'} would help most: twice the seeds would bring that to "
+        f"about {seeds:.3f}, and twice the test patients to about {patients:.3f}.",
+    ]
+
+
+def _table(rows: pd.DataFrame, margin: float | None) -> str:
+    first, tests = rows.iloc[0], {"p": "p", "p_adjusted": "Holm's p"} | ({"p_equivalence": "Equivalence p"} if margin else {})
+    lines = [
+        [_where(row), row["label"], _number(row["value_a"]), _number(row["value_b"]), _gap(row)]
+        + [wording.p_value(row[test]) for test in tests]
+        + [_number(row["detectable"], "")]
+        for row in rows[rows["label"].isin(wording.shown_labels(rows))].to_dict("records")
+    ]
+    headers = ["Setting", "Label", first["a"], first["b"], "Difference (95% interval)", *tests.values(), "Detectable"]
+    return tabulate(lines, headers, disable_numparse=True)
+
+
+def _where(row: Row) -> str:
+    aggregator = row.get("aggregator", ALL)
+    return wording.setting(row) if aggregator == ALL else f"{aggregator}, {wording.setting(row)}"
+
+
+def _number(value: float, undefined: str = "undefined") -> str:
+    return undefined if pd.isna(value) else f"{value:.3f}"
+
+
+def _gap(row: Row, preface: str = "") -> str:
+    if pd.isna(row["difference"]):
+        return "undefined"
+    bounds = "" if pd.isna(row["low"]) else f" ({preface}{row['low']:+.3f} to {row['high']:+.3f})"
+    return f"{row['difference']:+.3f}{bounds}"

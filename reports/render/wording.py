@@ -1,0 +1,61 @@
+"""How numbers and names are put into words, in every format."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from milbench.reports.comparisons import ALL
+from milbench.reports.predictions import DEFAULTS, MACRO
+from milbench.reports.stats.metrics import METRICS
+
+Row = Mapping[Any, Any]
+
+
+def interval(row: Row) -> str:
+    return "" if pd.isna(row["low"]) else f"{row['low']:.3f}–{row['high']:.3f}"
+
+
+def score(row: Row | None) -> str:
+    if row is None or pd.isna(row["value"]):
+        return "undefined"
+    return f"{row['value']:.3f}" + (f" ({interval(row)})" if interval(row) else "")
+
+
+def rank(row: Row) -> str:
+    if pd.isna(row["rank"]):
+        return ""
+    certain = row["rank_low"] == row["rank_high"]
+    return f"{row['rank']}" + ("" if certain else f" ({row['rank_low']}–{row['rank_high']})")
+
+
+def p_value(p: float) -> str:
+    return "" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def count(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:,.{0 if value >= 10 else 1}f}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def metric_name(metric: str) -> str:
+    """Its title as it stands inside a sentence."""
+    title = METRICS[metric].title
+    return title if title.split()[0] in ("AUROC", "ECE", "F1", "Brier") else title[0].lower() + title[1:]
+
+
+def setting(row: Row) -> str:
+    """A row's backbone and magnification, and any external cohort."""
+    axes = [row[axis] for axis in ("backbone", "magnification") if axis in row]
+    named = [name for name in axes if name != DEFAULTS["backbone"]]
+    title = "all settings" if set(axes) == {ALL} else " at ".join(named) or "the only setting"
+    return title if row["part"] == "test" else f"{title}, on {row['part']}"
+
+
+def shown_labels(rows: pd.DataFrame) -> list[str]:
+    """The macro mean, then each label if there are several."""
+    labels = [label for label in rows["label"].unique() if label != MACRO]
+    return [MACRO, *labels] if len(labels) > 1 else [MACRO]

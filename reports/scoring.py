@@ -1,0 +1,142 @@
+"""A panel's metrics under a bootstrap of the patients."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from milbench.reports.stats import metrics
+from milbench.reports.stats.inference import SeedMean, estimate
+from milbench.reports.stats.metrics import METRICS, Floats
+from milbench.reports.operating_points import Readings
+from milbench.reports.panels import Codes, Panel
+from milbench.reports.predictions import MACRO
+
+MIN_CLASS_PATIENTS = 5
+
+
+@dataclass(frozen=True)
+class Score:
+    """One metric of one label, or its macro mean. By default it is undefined."""
+
+    draws: Floats = field(default_factory=lambda: np.full((1, 3), np.nan))
+    """[seeds, 1 + B], averaged over the folds where it is defined."""
+    labels: Sequence[str] = ()
+    folds: int = 0
+    cases: int = 0
+    patients: int = 0
+    smallest_class: int = 0
+    """Patients in the rarest class, across the folds."""
+
+    @property
+    def has_interval(self) -> bool:
+        return self.folds > 0 and self.smallest_class >= MIN_CLASS_PATIENTS
+
+    @cached_property
+    def mean(self) -> SeedMean:
+        return SeedMean.of(self.draws)
+
+    def interval(self, metric: str) -> tuple[float, float]:
+        if not self.has_interval:
+            return np.nan, np.nan
+        # Every proportion but accuracy rests on the patients of the rarer class.
+        trials = self.patients if metric == "accuracy" else self.smallest_class
+        return estimate(self.mean).metric_interval(METRICS[metric], trials)
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One aggregator's scores in one setting and part, by label and metric. If its runs failed, it has no panel."""
+
+    key: dict[str, str]
+    seeds: Sequence[str]
+    scores: dict[tuple[str, str], Score]
+    panel: Panel | None = None
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """One matrix of weights, shared by every aggregator, setting, seed, label and fold of a part."""
+
+    patients: Codes
+    """Sorted."""
+    weights: Floats
+
+    def by_fold(self, panel: Panel, usable: np.ndarray) -> Iterator[tuple[Codes, Floats]]:
+        for fold in np.unique(panel.folds[usable]):
+            rows = np.flatnonzero(usable & (panel.folds == fold))
+            yield rows, self.weights[np.searchsorted(self.patients, panel.patients[rows])]
+
+
+def score(readings: Readings, names: Sequence[str], bootstrap: Bootstrap, only: np.ndarray | bool = True) -> Entrant:
+    """Score the metrics `names`, on the cases where `only` is true. Scores of different folds are never pooled."""
+    panel = readings.panel
+    known = ~np.isnan(panel.targets) & only
+    values = {METRICS[name].reads: getattr(readings, METRICS[name].reads) for name in names}
+    scores: dict[tuple[str, str], Score] = {}
+    for label, title in enumerate(panel.labels):
+        per_fold: dict[str, list[Floats]] = {name: [] for name in names}
+        for rows, weights in bootstrap.by_fold(panel, known[label]):
+            for name, draws in per_fold.items():
+                own = values[METRICS[name].reads][label][:, rows]
+                draws.append(METRICS[name].function(panel.targets[label, rows], own, weights))
+        counts = _counts(panel, known, [label])
+        scores |= {(title, name): _mean_over_folds(counts, draws) for name, draws in per_fold.items()}
+    macro = {(MACRO, name): _macro(name, scores, panel, known, bootstrap) for name in names}
+    return Entrant(panel.key, panel.seeds, macro | scores, panel)
+
+
+def pool(key: dict[str, str], entrants: Sequence[Entrant]) -> Entrant:
+    """The mean over settings, seed by seed, since one seed's runs may be alike in all of them."""
+    seeds = sorted(set.intersection(*(set(entrant.seeds) for entrant in entrants)))
+    scores = {}
+    for cell in entrants[0].scores if seeds else ():
+        parts = [entrant.scores.get(cell, Score()) for entrant in entrants]
+        if all(part.folds for part in parts):
+            rows = ([entrant.seeds.index(seed) for seed in seeds] for entrant in entrants)
+            draws = np.mean([part.draws[own] for part, own in zip(parts, rows, strict=True)], axis=0)
+            scores[cell] = replace(min(parts, key=lambda part: part.smallest_class), draws=draws)
+    return Entrant(key, seeds, scores)
+
+
+def _counts(panel: Panel, known: np.ndarray, labels: list[int]) -> Score:
+    classes = [known[label] & (panel.targets[label] == value) for label in labels for value in (0, 1)]
+    scored = known[labels].any(0)
+    return Score(
+        labels=[panel.labels[label] for label in labels],
+        cases=len(np.unique(panel.cases[scored])),
+        patients=len(np.unique(panel.patients[scored])),
+        smallest_class=min((len(np.unique(panel.patients[cases])) for cases in classes), default=0),
+    )
+
+
+def _mean_over_folds(counts: Score, per_fold: list[Floats]) -> Score:
+    defined = [draws for draws in per_fold if np.isfinite(draws[:, 0]).all()]
+    return replace(counts, draws=np.mean(defined, axis=0), folds=len(defined)) if defined else counts
+
+
+def _macro(
+    name: str, scores: dict[tuple[str, str], Score], panel: Panel, known: np.ndarray, bootstrap: Bootstrap
+) -> Score:
+    own = [scores[title, name] for title in panel.labels]
+    covered = [label for label, each in enumerate(own) if each.folds]
+    counts = _counts(panel, known, covered or list(range(len(own))))
+    if not covered:
+        return replace(counts, labels=[])
+    if panel.single_label and name in ("accuracy", "balanced_accuracy", "log_loss"):
+        folds = bootstrap.by_fold(panel, known[0])
+        return _mean_over_folds(counts, [_over_classes(name, panel, rows, weights) for rows, weights in folds])
+    draws = np.mean([own[label].draws for label in covered], axis=0)
+    return replace(counts, draws=draws, folds=max(each.folds for each in own))
+
+
+def _over_classes(name: str, panel: Panel, rows: Codes, weights: Floats) -> Floats:
+    """These metrics have a multi-class definition of their own, which is not a mean of one-vs-rest scores."""
+    targets, probabilities = panel.targets[:, rows], panel.probabilities[..., rows]
+    if name == "log_loss":
+        return metrics.log_loss(np.ones(len(rows)), (probabilities * targets[:, None]).sum(0), weights)
+    right = np.asarray(probabilities.argmax(0) == targets.argmax(0), float)
+    if name == "accuracy":
+        return metrics.accuracy(np.ones(len(rows)), right, weights)
+    return np.asarray(np.mean([metrics.sensitivity(cases, right, weights) for cases in targets if cases.any()], axis=0))

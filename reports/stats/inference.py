@@ -1,0 +1,146 @@
+"""Intervals and tests that count both the patients tested and the training seeds.
+
+This is the Obuchowski-Rockette model, with seeds as readers nested in aggregators. The input is `draws`,
+[seeds, 1 + B]: a metric for each seed, first as observed and then under B reweightings of the patients.
+All draws that enter one estimate must come from the same weights.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit, stdtr, stdtrit
+
+from milbench.reports.stats.metrics import Floats, Metric
+
+ALPHA = 0.05
+POWER = 0.8
+
+
+def patient_weights(patients: int, resamples: int, seed: int) -> Floats:
+    """[patients, 1 + resamples]: ones, then the Bayesian bootstrap's Exp(1), which never loses a class."""
+    weights = np.random.default_rng(seed).standard_exponential((patients, 1 + resamples))
+    weights[:, 0] = 1
+    return weights
+
+
+@dataclass(frozen=True)
+class SeedMean:
+    """One aggregator's draws, reduced to what estimates need."""
+
+    draws: Floats
+    """[1 + B]."""
+    seeds: int
+    seed_variance: float
+    """The variance of the mean that is due to seeds. Zero with one seed."""
+    overlap: float
+    """How seeds differ from patient to patient: both the bootstrap and `seed_variance` hold this."""
+
+    @classmethod
+    def of(cls, draws: Floats) -> "SeedMean":
+        seeds = len(draws)
+        # Seeds that tie exactly, as accuracies can, say nothing of their variance. The bootstrap then stands whole.
+        if not np.ptp(draws[:, 0]) > 1e-12:
+            return cls(draws.mean(0), seeds, 0, 0)
+        centred = draws[:, 1:] - draws[:, 1:].mean(1, keepdims=True)
+        return cls(draws.mean(0), seeds, draws[:, 0].var(ddof=1) / seeds, centred.var(0, ddof=1).mean() / seeds)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    patient_variance: float
+    seed_variance: float
+    seed_uncertainty: float
+    """Σ v² / (S − 1), which sets Satterthwaite's degrees of freedom."""
+    overlap: float
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.patient_variance + self.seed_variance)
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return self.error**4 / self.seed_uncertainty if self.seed_uncertainty else math.inf
+
+    @cached_property
+    def margin(self) -> float:
+        return float(stdtrit(self.degrees_of_freedom, 1 - ALPHA / 2) * self.error)
+
+    @property
+    def p(self) -> float:
+        """Two-sided, against a true value of zero."""
+        return min(2 * self._tail(abs(self.value)), 1)
+
+    def p_equivalence(self, margin: float) -> float:
+        """Two one-sided tests, against a true value outside ±margin."""
+        return self._tail(margin - abs(self.value))
+
+    @property
+    def detectable(self) -> float:
+        """The smallest true value that a study like this one would find four times in five."""
+        return self.margin + float(stdtrit(self.degrees_of_freedom, POWER) * self.error)
+
+    def with_twice_the_seeds(self) -> "Estimate":
+        return replace(self, seed_variance=self.seed_variance / 2, seed_uncertainty=self.seed_uncertainty / 8)
+
+    def with_twice_the_patients(self) -> "Estimate":
+        kept = 1 - min(self.overlap / self.seed_variance, 1) / 2 if self.seed_variance else 1
+        return Estimate(
+            self.value, self.patient_variance / 2, self.seed_variance * kept, self.seed_uncertainty * kept**2, 0
+        )
+
+    def interval(self, lowest: float, highest: float) -> tuple[float, float]:
+        return max(self.value - self.margin, lowest), min(self.value + self.margin, highest)
+
+    def metric_interval(self, metric: Metric, trials: int) -> tuple[float, float]:
+        """One aggregator's interval, symmetric on the metric's own scale."""
+        if metric.scale == "logit":
+            return self._proportion_interval(trials)
+        if metric.scale == "log" and self.margin < self.value:
+            factor = math.exp(self.margin / self.value)
+            return self.value / factor, min(self.value * factor, metric.highest)
+        return self.interval(0, metric.highest)
+
+    def _proportion_interval(self, trials: int) -> tuple[float, float]:
+        """The logit scale fails at the ends: a perfect score does not vary under resampling, and a nearly perfect
+        one gets all of [0, 1]. So the interval stays within the plain margin plus the exact binomial allowance for
+        a perfect score in `trials` independent trials.
+        """
+        allowance = 1 - (ALPHA / 2) ** (1 / trials)
+        low, high = self.value - self.value * allowance, self.value + (1 - self.value) * allowance
+        low, high = max(low - self.margin, 0), min(high + self.margin, 1)
+        if 1e-12 < self.value < 1 - 1e-12:
+            centre, margin = logit(self.value), self.margin / (self.value * (1 - self.value))
+            low, high = max(low, float(expit(centre - margin))), min(high, float(expit(centre + margin)))
+        return min(low, self.value), max(high, self.value)
+
+    def _tail(self, distance: float) -> float:
+        # Differences at the level of rounding errors are no evidence.
+        if self.error < 1e-12:
+            return float(distance < 1e-12)
+        return float(stdtr(self.degrees_of_freedom, -distance / self.error))
+
+
+def estimate(mean: SeedMean, minus: SeedMean | None = None) -> Estimate:
+    """The mean over seeds, or the difference of two such means."""
+    sides = [mean] if minus is None else [mean, minus]
+    draws = mean.draws if minus is None else mean.draws - minus.draws
+    overlap = sum(side.overlap for side in sides)
+    return Estimate(
+        value=float(draws[0]),
+        patient_variance=max(float(draws[1:].var(ddof=1)) - overlap, 0),
+        seed_variance=sum(side.seed_variance for side in sides),
+        seed_uncertainty=sum(side.seed_variance**2 / max(side.seeds - 1, 1) for side in sides),
+        overlap=overlap,
+    )
+
+
+def holm(p_values: Floats) -> Floats:
+    """Holm's step-down adjustment. NaNs stay NaN and do not count towards the family."""
+    order = np.argsort(p_values)
+    remaining = np.isfinite(p_values).sum() - np.arange(len(order))
+    adjusted = np.empty_like(p_values)
+    adjusted[order] = np.minimum(np.maximum.accumulate(remaining * p_values[order]), 1)
+    return adjusted

@@ -26,8 +26,12 @@ class Task(nn.Module, ABC):
         super().__init__()
         self.outputs = outputs
 
-    def fit(self, targets: Tensor) -> None:
-        """Learn what the loss needs from the training split's targets, [slides, C]."""
+    def fit(self, targets: Tensor, frequencies: Tensor | None = None) -> None:
+        """Learn what the loss needs from the training targets [slides, C], and how often each slide is drawn."""
+
+    def balancing_frequencies(self, targets: Tensor) -> Tensor:
+        """How often to draw each training slide, [slides], so that the classes come about equally often."""
+        return _inverse_frequencies(targets == 1)
 
     @abstractmethod
     def activation(self, logits: Tensor) -> Tensor:
@@ -90,9 +94,13 @@ class Multilabel(Task):
         super().__init__(outputs)
         self.register_buffer("positive_weight", torch.ones(outputs))
 
-    def fit(self, targets: Tensor) -> None:
-        positives, negatives = (targets == 1).sum(0), (targets == 0).sum(0)
+    def fit(self, targets: Tensor, frequencies: Tensor | None = None) -> None:
+        drawn = 1 if frequencies is None else frequencies[:, None]
+        positives, negatives = ((targets == 1) * drawn).sum(0), ((targets == 0) * drawn).sum(0)
         self.positive_weight.copy_(torch.where((positives > 0) & (negatives > 0), negatives / positives, 1))
+
+    def balancing_frequencies(self, targets: Tensor) -> Tensor:
+        return _inverse_frequencies(torch.cat([targets == 1, targets == 0], dim=1))
 
     def activation(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
@@ -110,6 +118,11 @@ class Multilabel(Task):
     def blend(self, first: Tensor, second: Tensor, weight: float) -> Tensor:
         present = _log_mixture(F.logsigmoid(first), F.logsigmoid(second), weight)
         return present - _log_mixture(F.logsigmoid(-first), F.logsigmoid(-second), weight)
+
+
+def _inverse_frequencies(memberships: Tensor) -> Tensor:
+    weights = (memberships.double() / memberships.sum(0).clamp(min=1)).sum(1)
+    return weights / weights.sum()
 
 
 def _log_mixture(first: Tensor, second: Tensor, weight: float) -> Tensor:

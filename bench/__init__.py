@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from milbench.errors import InputError as InputError
+    from milbench.grid.checking import check as check
     from milbench.grid.execution import run as run
     from milbench.results.questions import compare as compare
     from milbench.results.questions import delong as delong
@@ -20,6 +21,7 @@ _HOMES = {
     "InputError": "errors",
     "Results": "results.report",
     "Study": "study",
+    "check": "grid.checking",
     "compare": "results.questions",
     "delong": "results.questions",
     "leaderboard": "results.questions",
@@ -28,7 +30,19 @@ _HOMES = {
     "report": "results.report",
     "run": "grid.execution",
 }
-__all__ = ["InputError", "Results", "Study", "compare", "delong", "leaderboard", "rank", "report", "run", "verdict"]
+__all__ = [
+    "InputError",
+    "Results",
+    "Study",
+    "check",
+    "compare",
+    "delong",
+    "leaderboard",
+    "rank",
+    "report",
+    "run",
+    "verdict",
+]
 
 
 def __getattr__(name: str) -> Any:

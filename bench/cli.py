@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA, when there is one.")]
 Out = Annotated[Path, typer.Option(help="The results folder. Runs that it already holds are not repeated.")]
+StudyFile = Annotated[Path, typer.Argument(help="The study file, in TOML.")]
 Level = Annotated[str, typer.Option(help="Score each slide, or each patient.")]
 Resamples = Annotated[int, typer.Option(help="Bootstrap resamples.")]
 
@@ -71,8 +72,32 @@ def demo(out: Out = Path("milbench-demo"), device: Device = None) -> None:
 
 
 @app.command()
+def init(
+    labels: Annotated[Path, typer.Argument(help="The label table: CSV, TSV, xlsx or Parquet.")],
+    features: Annotated[list[Path], typer.Argument(help="Feature folders or files, or a TRIDENT job folder.")],
+    out: Annotated[Path, typer.Option(help="The study file to write. It is never overwritten.")] = Path("study.toml"),
+    targets: Annotated[str | None, typer.Option(help="The target columns, with commas between them.")] = None,
+    slides: Annotated[Path | None, typer.Option(help="A table of slides, if LABELS has a row per patient.")] = None,
+    splits: Annotated[Path | None, typer.Option(help="A split file, or a folder of them.")] = None,
+) -> None:
+    """Write a commented study file from the data."""
+    from milbench.starter import write_study
+
+    with _reporting_bad_input():
+        columns = [name.strip() for name in targets.split(",")] if targets else None
+        typer.echo(write_study(labels, features, out, targets=columns, slides=slides, splits=splits))
+
+
+@app.command()
+def check(study: StudyFile, device: Device = None) -> None:
+    """Audit a study's data and splits, and estimate its time, memory and disk. Nothing is written."""
+    with _reporting_bad_input():
+        typer.echo(milbench.check(study, device=device))
+
+
+@app.command()
 def run(
-    study: Annotated[Path, typer.Argument(help="The study file, in TOML.")],
+    study: StudyFile,
     out: Out = Path("results"),
     device: Device = None,
 ) -> None:
@@ -85,7 +110,8 @@ def run(
 def report(
     sources: Annotated[list[Path], typer.Argument(help="Results folders, or CSV files of predictions.")],
     out: Annotated[Path | None, typer.Option(help="Write to OUT/report instead of beside the source.")] = None,
-    level: Level = "slide",
+    level: StudyFile = Annotated[Path, typer.Argument(help="The study file, in TOML.")]
+Level = "slide",
     by: Annotated[str | None, typer.Option(help="Also score the subgroups of this column, such as site.")] = None,
     labels: Annotated[Path | None, typer.Option(help="The table with that column. By default, the study's.")] = None,
     figures: Annotated[str, typer.Option(help="Save figures as svg or pdf.")] = "svg",
@@ -103,7 +129,8 @@ def compare(
     b: Annotated[str, typer.Argument(help="Another of the same kind.")],
     metric: Annotated[str, typer.Option(help="A metric, several with commas between them, or all.")] = "auroc",
     margin: Annotated[float | None, typer.Option(help="Also test for equivalence within this margin.")] = None,
-    level: Level = "slide",
+    level: StudyFile = Annotated[Path, typer.Argument(help="The study file, in TOML.")]
+Level = "slide",
     delong: Annotated[bool, typer.Option("--delong", help="Use DeLong's test on single runs instead.")] = False,
     resamples: Resamples = 2000,
 ) -> None:

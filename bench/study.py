@@ -1,13 +1,15 @@
 """The study file."""
 
+import re
 import tomllib
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import pandas as pd
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -22,6 +24,7 @@ from pydantic import (
 
 from milbench.errors import InputError
 
+_PART_WORDS = r"train(ing)?|val(id(ation)?)?|test(ing)?"
 _Item = TypeVar("_Item", bound=Hashable)
 
 
@@ -40,44 +43,88 @@ def _located(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser()
 
 
+def _path_or(value: Any, kind: type, info: ValidationInfo) -> Any:
+    """From Python, a table can be a DataFrame, and features a mapping from slide ids to arrays."""
+    if isinstance(value, str | PathLike):
+        return _located(Path(value), info)
+    if not isinstance(value, kind) or info.context:
+        raise ValueError(f"expected a path in quotes, not a {type(value).__name__}")
+    return value
+
+
 Name = Annotated[str, Field(min_length=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Location = Annotated[Path, Field(strict=False), AfterValidator(_located)]
 OneOrMore = Annotated[list[_Item], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
+TableSource = Annotated[Any, AfterValidator(lambda value, info: _path_or(value, pd.DataFrame, info))]
+Sources = Annotated[
+    list[Annotated[Any, AfterValidator(lambda value, info: _path_or(value, Mapping, info))]],
+    Field(min_length=1),
+    BeforeValidator(_listed),
+]
 
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, validate_assignment=True)
 
 
-class Data(_Section):
-    labels: Location
-    targets: OneOrMore[Name]
-    slide: Name = "slide_id"
+class _Rows(_Section):
+    labels: TableSource
+    slides: TableSource | None = None
+    slide: Name | None = None
     patient: Name | None = None
-    positive: Annotated[str, BeforeValidator(str)] | None = None
+    keep: dict[str, OneOrMore[Text]] = {}
+    drop: dict[str, OneOrMore[Text]] = {}
+    exclude: Annotated[list[Text], BeforeValidator(_listed)] = []
+
+
+class Data(_Rows):
+    targets: OneOrMore[Name]
+    positive: Text | None = None
+    map: dict[str, Text] = {}
+    separator: Name | None = None
+    empty: Literal["negative", "unknown"] | None = None
+    exclude_unusable: bool = False
+    bags: Literal["slide", "patient"] = "slide"
+
+
+class External(_Rows):
+    """A cohort that every run is tested on, and none is trained or selected on."""
+
+    name: Name
+    targets: OneOrMore[Name] | None = None
+    map: dict[str, Text] = {}
 
 
 class Features(_Section):
-    """One cell of the magnification × backbone grid. Several paths make a meta-embedding."""
+    """One cell of the magnification × backbone grid. Several sources make a meta-embedding."""
 
-    path: OneOrMore[Location]
+    path: Sources
     backbone: Name = "unspecified"
     magnification: Annotated[Name, BeforeValidator(lambda m: f"{m:g}x" if type(m) in (int, float) else m)] = (
         "unspecified"
     )
     embed_width: Annotated[int, Field(ge=1, le=65_536)] = 1024
+    external: dict[str, Sources] = {}
+    """Where an external cohort's features are, if not under `path`."""
 
 
 class Splitting(_Section):
     column: Name | None = None
+    files: OneOrMore[Location] | None = None
     folds: Annotated[int, Field(ge=2)] | None = None
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 1
+    group: Name | None = None
+    repair: bool = False
     seed: Seed = 0
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if self.column is not None and self.folds is not None:
-            raise ValueError("column and folds exclude each other. Remove one")
+        kinds = [kind for kind in ("column", "files", "folds") if getattr(self, kind) is not None]
+        kinds += ["repeats"] * (self.repeats > 1 and self.folds is None)
+        if len(kinds) > 1:
+            raise ValueError(f"{' and '.join(kinds)} exclude each other. Keep one")
         return self
 
 
@@ -96,6 +143,9 @@ class Training(_Section):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     standardize: bool = False
     per_label: bool = False
+    balanced: bool | None = None
+    max_patches: Annotated[int, Field(ge=1)] | None = None
+    train_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
 
 
@@ -105,6 +155,7 @@ class Study(_Section):
     data: Data
     features: Annotated[list[Features], Field(min_length=1), BeforeValidator(_listed)]
     grid: Grid
+    external: Annotated[list[External], BeforeValidator(_listed)] = []
     split: Splitting = Splitting()
     train: Training = Training()
     aggregators: dict[str, dict[str, Any]] = {}
@@ -118,6 +169,15 @@ class Study(_Section):
                 f"two [[features]] blocks are {settings.most_common(1)[0][0]}. Give each its own backbone or "
                 "magnification"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _named_cohorts(self) -> Self:
+        names = [cohort.name for cohort in self.external]
+        if len(set(names)) < len(names) or any(re.fullmatch(_PART_WORDS, name.strip(), re.I) for name in names):
+            raise ValueError("each [[external]] cohort needs a name of its own, other than train, val or test")
+        if unknown := sorted({name for block in self.features for name in block.external} - set(names)):
+            raise ValueError(f"[[features]] names the external cohort {unknown[0]!r}. Add its [[external]] block")
         return self
 
     @property
@@ -149,6 +209,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "": Study,
     "data": Data,
     "features": Features,
+    "external": External,
     "split": Splitting,
     "grid": Grid,
     "train": Training,

@@ -1,16 +1,55 @@
 """A cohort: slides, their patients and their labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from milbench.datasets.identifiers import read_patients, read_slides
+from milbench.datasets.errors import DataError, noting, refuse_any, some
+from milbench.datasets.identifiers import PATIENT_COLUMNS, SLIDE_COLUMNS, read_patients, read_slides, slide_column
+from milbench.datasets.selection import LeftOut, join, select
 from milbench.datasets.tables import Table, read_table
-from milbench.datasets.targets import Targets, read_targets
+from milbench.datasets.tables.numeric import instance_labels
+from milbench.datasets.targets import Reading, Targets, read_targets
+
+PARTS = ("train", "val", "test")
+FOLD_FILE_TITLES = ["listed_slide", "label"]
+"""The columns of a TransMIL fold file that serves as the label table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roster:
+    """Where a cohort's rows come from."""
+
+    labels: Path | pd.DataFrame
+    slides: Path | pd.DataFrame | None = None
+    """A table of slides and their patients. `labels` then has a row per patient."""
+    holds_instances: bool = False
+    """`labels` is a classic MIL table, with a row per instance."""
+    slide: str | None = None
+    patient: str | None = None
+    keep: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    drop: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    exclude: Mapping[str, str] = field(default_factory=dict)
+
+    def table(self, targets: Sequence[str]) -> tuple[Table, LeftOut]:
+        """All the rows, before any filter."""
+        slide, patient = (
+            [self.slide] if self.slide else SLIDE_COLUMNS,
+            [self.patient] if self.patient else PATIENT_COLUMNS,
+        )
+        if self.holds_instances and isinstance(self.labels, Path):
+            return instance_labels(self.labels), {}
+        if self.slides is None:
+            return _unfolded(read_table(self.labels, [*slide, *patient, *targets, "train_label", "test_label"])), {}
+        slides = read_table(self.slides, [*slide, *patient])
+        return join(
+            slides, read_table(self.labels, [*patient, *targets]), slide_column(slides, self.slide), self.patient
+        )
 
 
 @dataclass(frozen=True)
@@ -21,8 +60,25 @@ class Cohort:
     slides: list[str]
     patients: list[str]
     targets: Targets
-    notes: list[str]
-    """What the user should know about how the table was read."""
+    patient_note: str | None = None
+    left_out: LeftOut = field(default_factory=dict)
+    merged: list[list[str]] | None = None
+    """In a cohort of patient-level bags, each bag's slides."""
+
+    @property
+    def members(self) -> list[list[str]]:
+        """The slides in each bag."""
+        return self.merged or [[slide] for slide in self.slides]
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about how the table was read."""
+        unit = "patient-level bags" if self.merged else "slides"
+        notes = [f"{len(self.slides)} {unit} from {len(set(self.patients))} patients. {self.targets.summary}"]
+        notes += [self.patient_note] if self.patient_note else []
+        if unknown := int(np.isnan(self.targets.values).any(1).sum()):
+            notes.append(f"{unknown} of the {unit} have an unknown label, which is left out of losses and metrics.")
+        return notes
 
     def long_table(self, rows: NDArray[np.intp]) -> pd.DataFrame:
         """A row for each of these slides and each reported label."""
@@ -36,26 +92,61 @@ class Cohort:
             }
         )
 
+    def by_patient(self) -> tuple["Cohort", NDArray[np.intp]]:
+        """One bag per patient, positive for a label if any slide is; and the bag that each slide went into."""
+        _, first, owner = np.unique([name.casefold() for name in self.patients], return_index=True, return_inverse=True)
+        patients, merged = [self.patients[row] for row in first], [list[str]() for _ in first]
+        for slide, bag in zip(self.slides, owner, strict=True):
+            merged[bag].append(slide)
+        values = np.full((len(first), len(self.targets.names)), np.nan, np.float32)
+        np.fmax.at(values, owner, self.targets.values)
+        if self.targets.task == "binary" and self.targets.positive_is_known:
+            values[:, 0] = 1 - values[:, 1]
+        elif self.targets.task != "multilabel" and len(mixed := np.flatnonzero(values.sum(1) > 1)):
+            raise DataError(
+                f"{self.table.source}: these patients have slides of different classes, so their bags have no one "
+                f"label: {some([patients[bag] for bag in mixed])}. Exclude slides, or set positive for a binary task."
+            )
+        targets = replace(self.targets, values=values)
+        return replace(
+            self,
+            table=self.table.take(first.tolist()),
+            slides=patients,
+            patients=patients,
+            targets=targets,
+            merged=merged,
+        ), owner
 
-def read_cohort(
-    path: Path,
-    targets: Sequence[str],
-    *,
-    slide: str = "slide_id",
-    patient: str | None = None,
-    positive: str | None = None,
-) -> Cohort:
-    table = read_table(path, expected=[slide, *targets])
-    slides = read_slides(table, slide)
+
+def read_cohort(roster: Roster, reading: Reading, like: Targets | None = None) -> Cohort:
+    table, unjoined = roster.table(reading.columns)
+    column = slide_column(table, roster.slide)
+    table, filtered = select(table, column, roster.keep, roster.drop, roster.exclude)
+    problems: list[str] = []
+    slides = table.column(column)
+    with noting(problems):
+        slides = read_slides(table, column)
     order = sorted(range(len(slides)), key=lambda row: (slides[row].casefold(), slides[row]))
-    table = replace(table, rows=[table.rows[row] for row in order], lines=[table.lines[row] for row in order])
-    slides = [slides[row] for row in order]
-    patients, patient_note = read_patients(table, patient, slides)
-    labels = read_targets(table, targets, positive)
+    table, slides = table.take(order), [slides[row] for row in order]
+    with noting(problems):
+        patients, patient_note = read_patients(table, roster.patient, slides)
+    with noting(problems):
+        targets = read_targets(table, reading, like)
+    refuse_any(problems)
+    return Cohort(table, slides, patients, targets, patient_note, unjoined | filtered)
 
-    notes = [f"{len(slides)} slides from {len(set(patients))} patients. {labels.summary}"]
-    if patient_note:
-        notes.append(patient_note)
-    if unknown := int(np.isnan(labels.values).any(1).sum()):
-        notes.append(f"{unknown} of the slides have an unknown label, which is left out of losses and metrics.")
-    return Cohort(table, slides, patients, labels, notes)
+
+def _unfolded(table: Table) -> Table:
+    """TransMIL's fold file, with its ragged columns of ids and labels, as a row per slide."""
+    parts = [part for part in PARTS if table.has(part) and table.has(f"{part}_label")]
+    if "train" not in parts:
+        return table
+    places = {
+        (slide, label): place
+        for part in parts
+        for slide, label, place in zip(table.column(part), table.column(f"{part}_label"), table.places, strict=True)
+        if slide
+    }
+    # Ragged columns turn 123 into 123.0, and validation may repeat the test slides.
+    cells = {tuple(re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in pair): place for pair, place in places.items()}
+    return Table(table.source, FOLD_FILE_TITLES, list(map(list, cells)), list(cells.values()))

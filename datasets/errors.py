@@ -1,6 +1,8 @@
 """The error that this package raises for bad input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
 
 
 class DataError(ValueError):
@@ -13,7 +15,21 @@ def some(items: Sequence[str], limit: int = 20, separator: str = ", ") -> str:
     return separator.join(items[:limit]) + rest
 
 
+def near_match(text: str, known: Iterable[str]) -> str:
+    close = get_close_matches(text, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
 def refuse_any(problems: Sequence[str]) -> None:
     """Raise one error for all the problems, if there are any."""
     if problems:
-        raise DataError(some(problems, separator="\n"))
+        raise DataError(some(problems, limit=50, separator="\n"))
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add an error to `problems` and go on, so that the user learns of all of them at once."""
+    try:
+        yield
+    except DataError as error:
+        problems.append(str(error))

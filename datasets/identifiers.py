@@ -5,8 +5,23 @@ import re
 from milbench.datasets.errors import DataError, refuse_any
 from milbench.datasets.tables import Table, header_key
 
-_KNOWN_SUFFIXES = re.compile(r"(?<=.)(\.(svs|tiff?|ndpi|mrxs|scn|vms|vmu|bif|czi|dcm|isyntax|h5|hdf5|pt|npy))+$", re.I)
-_PATIENT_HEADER = re.compile(r"(case|patient|subject)(id)?")
+_KNOWN_SUFFIXES = re.compile(
+    r"(?<=.)(\.(svs|tiff?|ndpi|mrxs|scn|vms|vmu|bif|czi|dcm|isyntax|h5|hdf5|pt|pth|npy|npz|safetensors|csv))+$", re.I
+)
+SLIDE_COLUMNS = (
+    "slide_id",
+    "slide",
+    "slide_name",
+    "filename",
+    "file",
+    "image_id",
+    "image",
+    "wsi_id",
+    "wsi",
+    "bag_id",
+    "listed_slide",
+)
+PATIENT_COLUMNS = tuple(f"{word}{end}" for word in ("case", "patient", "subject") for end in ("_id", ""))
 _TCGA_PATIENT = re.compile(r"TCGA-\w{2}-\w{4}(?=-|$)", re.I)
 
 
@@ -15,30 +30,46 @@ def slide_name(text: str) -> str:
     return _KNOWN_SUFFIXES.sub("", text)
 
 
+def slide_column(table: Table, named: str | None) -> str:
+    return named or next(filter(table.has, SLIDE_COLUMNS), SLIDE_COLUMNS[0])
+
+
+def patient_columns(table: Table, named: str | None) -> list[str]:
+    known = set(map(header_key, PATIENT_COLUMNS))
+    return [named] if named else [title for title in table.titles if header_key(title) in known]
+
+
+def tcga_site(slide: str) -> str | None:
+    """The tissue source site in a TCGA barcode."""
+    return slide[5:7].upper() if _TCGA_PATIENT.match(slide) else None
+
+
 def read_slides(table: Table, column: str) -> list[str]:
     slides, first_row, problems = [slide_name(cell) for cell in table.column(column)], dict[str, int](), []
     for row, slide in enumerate(slides):
         if not slide:
-            problems.append(f"{table.at(row)}: {column!r} is empty. Fill it in or remove the row.")
+            problems.append(f"{table.places[row]}: {column!r} is empty. Fill it in or remove the row.")
         elif (first := first_row.setdefault(slide, row)) != row:
-            problems.append(f"{table.at(row)}: slide {slide!r} is on line {table.lines[first]} too. Keep one row.")
+            problems.append(
+                f"{table.places[row]}: slide {slide!r} is on {table.places[first].rpartition(', ')[2]} too. Keep one row."
+            )
     refuse_any(problems)
     return slides
 
 
 def read_patients(table: Table, column: str | None, slides: list[str]) -> tuple[list[str], str | None]:
     """Each slide's patient, and a note for the user if the table does not simply say."""
-    columns = [column] if column else [name for name in table.header.titles if _PATIENT_HEADER.fullmatch(header_key(name))]
+    columns = patient_columns(table, column)
     candidates = [_patient_column(table, name) for name in columns]
     if len({tuple(_grouping(candidate)) for candidate in candidates}) > 1:
         raise DataError(
-            f"{table.path}: the columns {' and '.join(map(repr, columns))} could each be the patient, and they "
+            f"{table.source}: the columns {' and '.join(map(repr, columns))} could each be the patient, and they "
             'group the slides differently. Choose one with patient = "..." under [data].'
         )
     patients = candidates[0] if candidates else slides
-    if [slide_name(patient) for patient in patients] == slides:
-        barcodes = [match[0].upper() if (match := _TCGA_PATIENT.match(slide)) else slide for slide in slides]
-        if barcodes != slides:
+    if [slide_name(patient).casefold() for patient in patients] == [slide.casefold() for slide in slides]:
+        barcodes = [slide[:12].upper() if tcga_site(slide) else slide for slide in slides]
+        if any(map(tcga_site, slides)) and barcodes != slides:
             return barcodes, "Patients are taken from the first 12 characters of the TCGA barcodes."
     if not candidates:
         return patients, (
@@ -52,7 +83,7 @@ def _patient_column(table: Table, column: str) -> list[str]:
     cells = table.column(column)
     refuse_any(
         [
-            f"{table.at(row)}: the patient in {column!r} is empty. Fill it in."
+            f"{table.places[row]}: the patient in {column!r} is empty. Fill it in."
             for row, cell in enumerate(cells)
             if not cell
         ]

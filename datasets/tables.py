@@ -156,5 +156,8 @@ def _decode(path: Path, content: bytes, expected: Sequence[str]) -> tuple[Header
             found, filled = len(wanted & set(map(header_key, row))), sum(map(bool, row))
             # With no name to go by, the header is the first of the fullest rows.
             if (merit := (found, 0 if found else filled + (row[:1] == [""]), -reader.line_num, filled)) > best:
-                best, header = merit, Header(path, [c.strip() for c in row], decoded.encoding, delimiter, reader.line_num)
+                best, header = (
+                    merit,
+                    Header(path, [c.strip() for c in row], decoded.encoding, delimiter, reader.line_num),
+                )
     return header, text

@@ -2,18 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from milbench.datasets.errors import DataError, refuse_any, some
-from milbench.datasets.tables import Table
+from milbench.datasets.errors import DataError, near_match, refuse_any, some
+from milbench.datasets.tables import Table, cell_key
 
 MAX_CLASSES = 1000
-_UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "null"}
-_TRUTH = dict.fromkeys(["1", "yes", "true", "positive"], 1.0) | dict.fromkeys(["0", "no", "false", "negative"], 0.0)
+UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "null"}
+TRUTH = dict.fromkeys(["1", "yes", "true", "positive"], "1") | dict.fromkeys(["0", "no", "false", "negative"], "0")
+_NO_LABELS = {"none", "no finding"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to understand the target columns."""
+
+    columns: Sequence[str]
+    positive: str | None = None
+    map: Mapping[str, str] = field(default_factory=dict)
+    separator: str | None = None
+    empty: str | None = None
+    """What an empty cell of a delimited column means: negative or unknown."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +37,8 @@ class Targets:
     """One per column of `values`. A binary task has its negative class, then its positive one."""
     values: NDArray[np.float32]
     """[slides, C]: 1, 0, or NaN for unknown."""
-    summary: str
-    """How the labels were understood, for the user."""
+    keys: Sequence[str] = ()
+    """The cell that stands for each class or delimited label, without its spelling."""
     positive_is_known: bool = True
 
     @property
@@ -33,70 +46,152 @@ class Targets:
         """The columns that get predictions and metrics."""
         return [1] if self.task == "binary" else list(range(len(self.names)))
 
-
-def read_targets(table: Table, columns: Sequence[str], positive: str | None) -> Targets:
-    """One column is a binary or multi-class task, and several are a multi-label one."""
-    if len(columns) == 1:
-        return _single_label(table, columns[0], positive)
-    if positive is not None:
-        raise DataError("positive is for a task with one target column. Remove it, and write the labels as 0 and 1.")
-    values, problems = np.full((len(table.rows), len(columns)), np.nan, np.float32), []
-    for index, column in enumerate(columns):
-        for row, cell in enumerate(table.column(column)):
-            if (key := _key(cell)) in _TRUTH:
-                values[row, index] = _TRUTH[key]
-            elif key not in _UNKNOWN:
-                problems.append(
-                    f"{table.at(row)}: {column!r} is {cell!r}. With several targets each cell must be 0 or 1, "
-                    "yes or no, true or false, or empty if unknown."
-                )
-    refuse_any(problems)
-    counts = [f"{name} ({count} positive)" for name, count in zip(columns, (values == 1).sum(0), strict=True)]
-    return Targets("multilabel", list(columns), values, f"Multi-label task: {some(counts)}.")
-
-
-def _key(cell: str) -> str:
-    """A label without its letter case, spacing or a spreadsheet's trailing `.0`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(cell.split()).casefold())
-
-
-def _single_label(table: Table, column: str, positive: str | None) -> Targets:
-    cells = table.column(column)
-    keys = [_key(cell) for cell in cells]
-    yes_or_no = set(keys) - _UNKNOWN <= set(_TRUTH)
-    if yes_or_no:
-        keys = [f"{_TRUTH[key]:.0f}" if key in _TRUTH else key for key in keys]
-    classes = sorted(set(keys) - _UNKNOWN)
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise DataError(
-            f"{table.path}: the column {column!r} has {len(classes)} distinct labels, and a task needs 2 to "
-            f"{MAX_CLASSES}. Check targets under [data]."
+    @property
+    def summary(self) -> str:
+        """How the labels were understood, for the user."""
+        counts = [f"{name} ({count})" for name, count in zip(self.names, (self.values == 1).sum(0), strict=True)]
+        if self.task != "binary":
+            kind = "Multi-class task" if self.task == "multiclass" else "Multi-label task, with positives"
+            return f"{kind}: {some(counts)}."
+        if self.positive_is_known:
+            return f"Binary task: the positive class is {counts[1]}, against {counts[0]}."
+        return (
+            f"Binary task: {counts[0]} and {counts[1]}. No positive class is set, so probabilities are given for "
+            f"{self.names[1]}, with only the metrics that are the same either way. To choose, set "
+            'positive = "..." under [data].'
         )
-    # The most frequent spelling names a class, whatever the order of the rows.
-    by_frequency = sorted(Counter(zip(keys, cells, strict=True)).items(), key=lambda item: (item[1], item[0]))
-    spelling = {key: key if key.isdigit() and not yes_or_no else cell for (key, cell), _ in by_frequency}
-    if positive is not None:
-        chosen = _key(positive)
-        chosen = f"{_TRUTH[chosen]:.0f}" if yes_or_no and chosen in _TRUTH else chosen
+
+
+def read_targets(table: Table, reading: Reading, like: Targets | None = None) -> Targets:
+    """One column is a binary or multi-class task; several, or one with a separator, are a multi-label one.
+
+    An external cohort takes its task and classes from `like`.
+    """
+    single = len(reading.columns) == 1
+    if reading.positive is not None and (reading.separator or not single):
+        raise DataError("positive is for a binary task. Remove it, and turn labels into 0 and 1 under [data.map].")
+    if reading.separator and not single:
+        raise DataError("separator is for one target column that lists each slide's labels. Remove it, or name one.")
+    refuse_any(
+        [
+            f"{table.source} has no column {name!r}.{near_match(name, table.titles)} It has: {some(table.titles, 30)}."
+            for name in reading.columns
+            if not table.has(name)
+        ]
+    )
+    mapping = {cell_key(old): new for old, new in reading.map.items()}
+    lists = [[_parts(cell, reading.separator) for cell in table.column(column)] for column in reading.columns]
+    seen = {cell_key(part) for column in lists for parts in column for part in parts}
+    refuse_any(
+        [
+            f"{table.source}: [data.map] names {old!r}, which is no label there.{near_match(cell_key(old), seen)}"
+            for old in reading.map
+            if cell_key(old) not in seen and like is None
+        ]
+    )
+    lists = [[[mapping.get(cell_key(part), part) for part in parts] for parts in column] for column in lists]
+    if reading.separator:
+        return _delimited(table, reading, lists[0], like)
+    cells = [[part for (part,) in column] for column in lists]
+    if single:
+        return _single_label(table, reading, cells[0], like)
+    return _several_columns(table, reading.columns, cells, like)
+
+
+def listing_separator(cells: Iterable[str]) -> str | None:
+    """The character with which some cells join values that stand alone in others."""
+    keys = set(map(cell_key, cells))
+    for separator in ";|,+":
+        if any(separator in key and set(_parts(key, separator)) <= keys for key in keys):
+            return separator
+    return None
+
+
+def _parts(cell: str, separator: str | None) -> list[str]:
+    return [part.strip() for part in cell.split(separator)] if separator else [cell]
+
+
+def _spellings(cells: Iterable[str]) -> dict[str, str]:
+    """The most frequent spelling names a class, whatever the order of the rows."""
+    by_frequency = sorted(Counter(" ".join(cell.split()) for cell in cells).items(), key=lambda item: item[::-1])
+    spellings = {cell_key(cell): cell for cell, _ in by_frequency if cell_key(cell) not in UNKNOWN}
+    return {key: key if re.fullmatch(r"-?\d+", key) else cell for key, cell in spellings.items()}
+
+
+def _several_columns(table: Table, columns: Sequence[str], cells: list[list[str]], like: Targets | None) -> Targets:
+    keys = np.array([[TRUTH.get(key := cell_key(cell), key) for cell in column] for column in cells], object).T
+    refuse_any(
+        [
+            f"{table.places[row]}: {columns[index]!r} is {cells[index][row]!r}. With several targets each cell must "
+            "be 0 or 1, yes or no, true or false, or empty if unknown. Correct it, or map it under [data.map]."
+            for row, index in np.argwhere(~np.isin(keys, ["0", "1", *UNKNOWN]))
+        ]
+    )
+    values = np.select([keys == "1", keys == "0"], [1, 0], np.nan).astype(np.float32)
+    return Targets("multilabel", like.names if like else list(columns), values)
+
+
+def _delimited(table: Table, reading: Reading, lists: list[list[str]], like: Targets | None) -> Targets:
+    cells = [cell_key(cell) for cell in table.column(reading.columns[0])]
+    if reading.empty is None and "" in cells:
+        raise DataError(
+            f"{table.places[cells.index('')]}: {reading.columns[0]!r} is empty, which could mean no labels or unknown "
+            'ones. Set empty = "negative" or empty = "unknown" under [data].'
+        )
+    spellings = _spellings(part for parts in lists for part in parts if cell_key(part) not in _NO_LABELS)
+    keys = like.keys if like else _classes(table, reading, spellings, fewest=1)
+    values = np.array(
+        [[key in present for key in keys] for present in (set(map(cell_key, each)) for each in lists)], np.float32
+    )
+    values[[cell in UNKNOWN and (cell != "" or reading.empty == "unknown") for cell in cells]] = np.nan
+    return Targets("multilabel", like.names if like else [spellings[key] for key in keys], values, keys)
+
+
+def _single_label(table: Table, reading: Reading, cells: list[str], like: Targets | None) -> Targets:
+    column, keys = reading.columns[0], [cell_key(cell) for cell in cells]
+    yes_or_no = set(like.keys) == {"0", "1"} if like else set(keys) - UNKNOWN <= set(TRUTH)
+    keys = [TRUTH.get(key, key) for key in keys] if yes_or_no else keys
+    if like:
+        refuse_any(
+            [
+                f"{table.places[row]}: {column!r} is {cells[row]!r}, which is none of the classes {some(like.names)}. "
+                "Correct it, or map it under [data.map]."
+                for row, key in enumerate(keys)
+                if key not in UNKNOWN and key not in like.keys
+            ]
+        )
+        return replace(like, values=_one_hot(keys, like.keys))
+    if separator := listing_separator(cells):
+        raise DataError(
+            f"{table.source}: the column {column!r} seems to list several labels per slide. Set separator = "
+            f'"{separator}" under [data], or rename the combinations under [data.map] to keep them as classes.'
+        )
+    spellings = {key: column if key == "1" else f"not {column}" for key in set(keys) - UNKNOWN}
+    spellings = spellings if yes_or_no else _spellings(cells)
+    classes = _classes(table, reading, spellings, fewest=2)
+    if reading.positive is not None:
+        chosen = cell_key(reading.positive)
+        chosen = TRUTH.get(chosen, chosen) if yes_or_no else chosen
         if len(classes) > 2 or chosen not in classes:
             raise DataError(
-                f"{table.path}: positive = {positive!r} must be one of exactly two classes, but {column!r} has "
-                f"{some([spelling[key] for key in classes])}. Correct the labels or the setting."
+                f"{table.source}: positive = {reading.positive!r} must be one of exactly two classes, but {column!r} "
+                f"has {some(classes if yes_or_no else [spellings[key] for key in classes])}. Correct the labels or the setting."
             )
         classes.sort(key=lambda key: key == chosen)
-    values = (np.array(keys)[:, None] == np.array(classes)).astype(np.float32)
-    values[values.sum(1) == 0] = np.nan
-    names = [spelling[key] for key in classes]
-    counts = [f"{name} ({count})" for name, count in zip(names, (values == 1).sum(0), strict=True)]
-    if len(classes) > 2:
-        return Targets("multiclass", names, values, f"Multi-class task: {some(counts)}.")
-    if positive is None and not yes_or_no:
-        summary = (
-            f"Binary task: {counts[0]} and {counts[1]}. No positive class is set, so probabilities are given for "
-            f'{names[1]}; AUROC, accuracy and ECE are the same either way. To choose, set positive = "..." under [data].'
+    task, known = ("multiclass", True) if len(classes) > 2 else ("binary", yes_or_no or reading.positive is not None)
+    return Targets(task, [spellings[key] for key in classes], _one_hot(keys, classes), classes, known)
+
+
+def _classes(table: Table, reading: Reading, spellings: dict[str, str], fewest: int) -> list[str]:
+    if not fewest <= len(spellings) <= MAX_CLASSES:
+        raise DataError(
+            f"{table.source}: the column {reading.columns[0]!r} has {len(spellings)} distinct labels, and a task "
+            f"needs {fewest} to {MAX_CLASSES}. Check targets under [data]."
         )
-        return Targets("binary", names, values, summary, positive_is_known=False)
-    summary = f"Binary task: the positive class is {counts[1]}, against {counts[0]}."
-    if yes_or_no:
-        names = [column if key == "1" else f"not {column}" for key in classes]
-    return Targets("binary", names, values, summary)
+    return sorted(spellings)
+
+
+def _one_hot(keys: list[str], classes: Sequence[str]) -> NDArray[np.float32]:
+    values = np.asarray(np.array(keys, object)[:, None] == np.array(classes, object), np.float32)
+    values[values.sum(1) == 0] = np.nan
+    return values

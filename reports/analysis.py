@@ -8,12 +8,12 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from milbench.reports.stats.inference import patient_weights
-from milbench.reports.stats.metrics import METRICS
 from milbench.reports.operating_points import Readings
 from milbench.reports.panels import Panel, panels_of
 from milbench.reports.predictions import AXES, MACRO, PredictionsError, as_text, checked, codes
 from milbench.reports.scoring import Bootstrap, Entrant, Score, score
+from milbench.reports.stats.inference import patient_weights
+from milbench.reports.stats.metrics import METRICS
 
 MAX_RESAMPLES = 20_000
 MAX_SUBGROUPS = 200
@@ -44,7 +44,8 @@ class Analysis:
         panels = [panel.by_patient() if options.level == "patient" else panel for panel in panels_of(self.table)]
         validation = {_place(panel.key): panel for panel in panels if panel.key["part"] == "val"}
         self.readings = [
-            Readings(panel, None if panel.key["part"] == "val" else validation.get(_place(panel.key))) for panel in panels
+            Readings(panel, None if panel.key["part"] == "val" else validation.get(_place(panel.key)))
+            for panel in panels
         ]
         self.notes: list[str] = []
         self.metrics = self._choose_metrics(panels, has_validation=bool(validation))

@@ -49,7 +49,11 @@ class Contest:
             ours, theirs = (entrant.scores.get((label, metric), Score()) for entrant in (first, second))
             row: dict[str, Any] = {"a": a, "b": b, **self.setting, "label": label, "metric": metric}
             row |= {"value_a": ours.mean.draws[0], "value_b": theirs.mean.draws[0], "p": np.nan}
-            row |= {"difference": row["value_a"] - row["value_b"], "seeds_a": len(first.seeds), "seeds_b": len(second.seeds)}
+            row |= {
+                "difference": row["value_a"] - row["value_b"],
+                "seeds_a": len(first.seeds),
+                "seeds_b": len(second.seeds),
+            }
             if ours.has_interval and theirs.has_interval:
                 gap, widest = estimate(ours.mean, minus=theirs.mean), METRICS[metric].highest
                 row["low"], row["high"] = gap.interval(-widest, widest)
@@ -126,7 +130,9 @@ def delong_tests(analysis: Analysis, a: str, b: str, between: str) -> pd.DataFra
 def _delong_rows(first: Panel, second: Panel) -> Iterator[dict[str, Any]]:
     seeds = list(product(enumerate(first.seeds), enumerate(second.seeds)))
     seeds = seeds if len(seeds) == 1 else [(ours, theirs) for ours, theirs in seeds if ours[1] == theirs[1]]
-    for (label, name), fold, ((i, seed_a), (j, seed_b)) in product(enumerate(first.labels), np.unique(first.folds), seeds):
+    for (label, name), fold, ((i, seed_a), (j, seed_b)) in product(
+        enumerate(first.labels), np.unique(first.folds), seeds
+    ):
         cases = (first.folds == fold) & ~np.isnan(first.targets[label])
         targets, patients = first.targets[label, cases], first.patients[cases]
         row = {"label": name, "fold": fold, "seed_a": seed_a, "seed_b": seed_b}

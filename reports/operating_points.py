@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
-from milbench.reports.stats.metrics import EPSILON, Floats
 from milbench.reports.panels import Panel
 from milbench.reports.predictions import PredictionsError
+from milbench.reports.stats.metrics import EPSILON, Floats
 
 
 def youden_threshold(targets: Floats, scores: Floats) -> float:
@@ -57,7 +57,9 @@ class Readings:
 
     def __post_init__(self) -> None:
         if self.validation is not None and self.panel.key["part"] == "test":
-            tested, selected = (each.folds.astype(np.int64) << 32 | each.cases for each in (self.panel, self.validation))
+            tested, selected = (
+                each.folds.astype(np.int64) << 32 | each.cases for each in (self.panel, self.validation)
+            )
             if np.intersect1d(tested, selected).size:
                 raise PredictionsError(
                     f"{self.panel.key['aggregator']!r} has the same slides in validation and test, so thresholds "

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from milbench.reports.stats.metrics import Floats
 from milbench.reports.predictions import AXES, PredictionsError, as_text, codes, refuse
+from milbench.reports.stats.metrics import Floats
 
 Codes = NDArray[np.integer]
 

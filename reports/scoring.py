@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from milbench.reports.stats import metrics
-from milbench.reports.stats.inference import SeedMean, estimate
-from milbench.reports.stats.metrics import METRICS, Floats
 from milbench.reports.operating_points import Readings
 from milbench.reports.panels import Codes, Panel
 from milbench.reports.predictions import MACRO
+from milbench.reports.stats import metrics
+from milbench.reports.stats.inference import SeedMean, estimate
+from milbench.reports.stats.metrics import METRICS, Floats
 
 MIN_CLASS_PATIENTS = 5
 

@@ -9,14 +9,18 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
+from milbench.audit.cohorts import MAIN
+from milbench.audit.entries import Entry
+from milbench.audit.inputs import Inputs, read_inputs
+from milbench.audit.summary import summarise
 from milbench.errors import as_input_error
-from milbench.grid.entries import Entry
-from milbench.grid.inputs import FeatureSet, Inputs, open_feature_sets, read_inputs
 from milbench.grid.progress import Display
 from milbench.grid.run import Fold, Run, execute
-from milbench.results.folder import Manifest, ResultsFolder
+from milbench.reports.render.spreadsheet import write_csv
+from milbench.results.folder import Manifest, ResultsFolder, atomic_file
 from milbench.results.report import Results, report
 from milbench.study import Study
 from milbench.training.device import choose_device, native_precision
@@ -36,21 +40,18 @@ def run(
     listed in `Results.failures`, and tried again next time.
     """
     study = study if isinstance(study, Study) else Study.load(study)
-    chosen_device, inputs, folder = choose_device(device), read_inputs(study), ResultsFolder(Path(out))
+    chosen_device, folder = choose_device(device), ResultsFolder(Path(out))
     unwritable = as_input_error(OSError, prefix=f"{out} cannot be written to. Make room or choose another folder: ")
     with unwritable, folder.locked(), Display(quiet).live() as display:
         # An earlier start's choices are kept, so that a resumed grid gives the bits of an undisturbed one.
         earlier = folder.read_manifest() if folder.has_manifest else None
         precision = earlier.precision if earlier else native_precision(chosen_device)
         threads = earlier.threads if earlier else torch.get_num_threads()
-        for note in inputs.notes:
-            display.say(note)
-        feature_sets = open_feature_sets(study, inputs, folder.cache, display.track_files)
-        entries = [_settled(entry, precision, threads) for entry in inputs.entries]
-        runs = _plan(entries, feature_sets, inputs, study.grid.seeds)
-        labels = os.path.relpath(study.data.labels.resolve(), folder.path.resolve())
-        manifest = Manifest([run.id for run in runs], precision, threads, inputs.notes, labels, study.data.slide)
-        folder.write_manifest(manifest, inputs.cohort.long_table(np.arange(len(inputs.cohort.slides))))
+        inputs = read_inputs(study, folder.cache, display.track_slides)
+        display.say(summarise(inputs))
+        entries = [entry.settled(precision, threads) for entry in inputs.entries]
+        runs = _plan(entries, inputs, study.grid.seeds)
+        _record(study, inputs, folder, Manifest([run.id for run in runs], precision, threads, inputs.notes))
         pending = [run for run in runs if not folder.is_finished(run.id)]
         precisions = " and ".join(sorted({entry.training.precision for entry in entries}))
         display.say(f"{len(runs)} runs, {len(runs) - len(pending)} already finished; {chosen_device}, {precisions}.")
@@ -61,21 +62,28 @@ def run(
         return report(out, tables_only=not folder.has_page)
 
 
-def _settled(entry: Entry, precision: str, threads: int) -> Entry:
-    training = entry.training
-    choices = {
-        "precision": precision if training.precision == "auto" else training.precision,
-        "threads": training.threads or threads,
-    }
-    return replace(entry, training=training.model_copy(update=choices))
+def _record(study: Study, inputs: Inputs, folder: ResultsFolder, manifest: Manifest) -> None:
+    tables = [
+        {"path": os.path.relpath(table.resolve(), folder.path.resolve()), "slide": rows.slide, "patient": rows.patient}
+        for rows in (study.data, *study.external)
+        for table in (rows.labels, rows.slides)
+        if isinstance(table, Path)
+    ]
+    cohort = inputs.cohort.long_table(np.arange(len(inputs.cohort.slides)))
+    folder.write_manifest(replace(manifest, tables=tables), cohort)
+    left_out = pd.DataFrame(inputs.left_out.items(), columns=["slide_id", "reason"])
+    for name, table in ("splits.csv", inputs.split_table), ("left_out.csv", left_out):
+        if (folder.path / name).resolve() not in (path.resolve() for path in study.split.files or ()):
+            with atomic_file(folder.path / name) as file:
+                write_csv(table, file)
 
 
-def _plan(entries: list[Entry], feature_sets: list[FeatureSet], inputs: Inputs, seeds: Sequence[int]) -> list[Run]:
+def _plan(entries: list[Entry], inputs: Inputs, seeds: Sequence[int]) -> list[Run]:
     """Feature sets are loaded once each, and every aggregator runs early, which informs the time estimate."""
-    folds = [Fold(number, inputs.cohort, split) for number, split in enumerate(inputs.splits)]
+    folds = [Fold(number, inputs.cohort, split, inputs.externals) for number, split in enumerate(inputs.splits)]
     return [
         Run(entry, features, fold, seed)
-        for features in feature_sets
+        for features in inputs.feature_sets
         for seed in seeds
         for fold in folds
         for entry in entries
@@ -84,11 +92,15 @@ def _plan(entries: list[Entry], feature_sets: list[FeatureSet], inputs: Inputs, 
 
 def _execute_all(runs: list[Run], device: torch.device, folder: ResultsFolder, display: Display) -> None:
     torch.cuda.empty_cache()
-    loader = BagLoader(runs[0].features.stores, device)
+    features = runs[0].features
+    loaders = {
+        name: BagLoader(stores, features.members[name], device, resident=name == MAIN)
+        for name, stores in features.stores.items()
+    }
     for run in runs:
         display.start(run)
         try:
-            output = execute(run, loader, display.epoch)
+            output = execute(run, loaders, display.epoch)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             folder.write_failure(run.id, cause, traceback.format_exc())

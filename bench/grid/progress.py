@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from statistics import mean
 
 from rich.console import Console
@@ -57,11 +56,11 @@ class Display:
     def say(self, message: str) -> None:
         self._console.print(message)
 
-    def track_files(self, files: Sequence[Path]) -> Iterator[Path]:
-        task = self._bars.add_task("Reading features", total=len(files), status="")
+    def track_slides(self, slides: Sequence[str]) -> Iterator[str]:
+        task = self._bars.add_task("Reading features", total=len(slides), status="")
         try:
-            for path in files:
-                yield path
+            for slide in slides:
+                yield slide
                 self._bars.advance(task)
         finally:
             self._bars.remove_task(task)

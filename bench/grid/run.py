@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import median
 from typing import Any
@@ -16,10 +16,12 @@ from torch import Tensor
 
 from milbench import aggregators
 from milbench.aggregators import Blueprint, Model, PerLabelModel
+from milbench.audit.cohorts import MAIN
+from milbench.audit.entries import Entry
+from milbench.audit.inputs import FeatureSet
 from milbench.datasets.cohort import Cohort
-from milbench.datasets.splits import Split
-from milbench.grid.entries import Entry
-from milbench.grid.inputs import FeatureSet
+from milbench.datasets.splits.generated import Splitter
+from milbench.datasets.splits.split import Split
 from milbench.results.folder import RunId, RunOutput
 from milbench.training.device import repeatable
 from milbench.training.loader import BagLoader
@@ -32,19 +34,34 @@ class Fold:
     number: int
     cohort: Cohort
     split: Split
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        parts = np.empty(len(self.cohort.slides), object)
-        for part, rows in self.split.parts.items():
-            parts[rows] = part
-        return pd.DataFrame({"slide_id": self.cohort.slides, "patient_id": self.cohort.patients, "part": parts})
+    externals: Mapping[str, Cohort]
 
     @cached_property
     def digest(self) -> str:
         """A hash of the slides, patients, parts and labels."""
-        targets = self.cohort.targets
-        return _digest([self.table.to_dict("list"), targets.task, targets.names, targets.values.tolist()])
+        cohorts = [
+            [
+                name,
+                each.members,
+                each.slides,
+                each.patients,
+                each.targets.task,
+                each.targets.names,
+                each.targets.values.tolist(),
+            ]
+            for name, each in {MAIN: self.cohort, **self.externals}.items()
+        ]
+        return _digest([cohorts, [rows.tolist() for rows in self.split.parts.values()]])
+
+    @property
+    def scored(self) -> dict[str, tuple[Cohort, list[int]]]:
+        """The bags that get predictions, by part."""
+        own = {
+            part: (self.cohort, rows.tolist())
+            for part, rows in self.split.parts.items()
+            if part != "train" and len(rows)
+        }
+        return own | {name: (each, list(range(len(each.slides)))) for name, each in self.externals.items()}
 
 
 @dataclass(frozen=True)
@@ -57,17 +74,15 @@ class Run:
 
     @cached_property
     def blueprint(self) -> Blueprint:
-        targets, training = self.fold.cohort.targets, self.entry.training
-        return Blueprint(
-            aggregator=self.entry.model,
-            options=self.entry.options,
-            dims=[store.dim for store in self.features.stores],
-            task=targets.task,
-            outputs=1 if training.per_label else len(targets.names),
-            embed_width=self.features.block.embed_width,
-            standardize=training.standardize,
-            precision=training.precision,
-        )
+        return self.entry.blueprint(self.features.dims, self.features.block.embed_width, self.fold.cohort.targets)
+
+    @cached_property
+    def split(self) -> Split:
+        """The fold's, less any training patients that `train_fraction` leaves out."""
+        split, share = self.fold.split, self.entry.training.train_fraction
+        if share is None:
+            return split
+        return replace(split, train=Splitter(self.fold.cohort).fraction(split.train, share, self.seed_for("fraction")))
 
     @cached_property
     def definition(self) -> dict[str, Any]:
@@ -104,12 +119,14 @@ class _Trained:
     probabilities: dict[str, Tensor]
 
 
-def execute(run: Run, loader: BagLoader, on_epoch: Callable[[Epoch], None]) -> RunOutput:
-    started, targets = time.perf_counter(), run.fold.cohort.targets
+def execute(run: Run, loaders: Mapping[str, BagLoader], on_epoch: Callable[[Epoch], None]) -> RunOutput:
+    """`loaders` is by cohort, as `FeatureSet.stores` is."""
+    started, cohort, loader = time.perf_counter(), run.fold.cohort, loaders[MAIN]
+    targets = cohort.targets
     with repeatable(loader.device, run.entry.training.threads or torch.get_num_threads()):
         memory = PeakMemory(loader.device)
-        moments = loader.moments(run.fold.split.train.tolist()) if run.blueprint.standardize else None
-        members = [_train(run, columns, loader, moments, on_epoch) for columns in run.label_groups]
+        moments = loader.moments(run.split.train.tolist()) if run.blueprint.standardize else None
+        members = [_train(run, columns, loaders, moments, on_epoch) for columns in run.label_groups]
     per_label = run.entry.training.per_label
     model = PerLabelModel([member.model for member in members]) if per_label else members[0].model
     # Medians over epochs leave out the first epoch's compilation. A per-label bag passes through every member.
@@ -132,17 +149,19 @@ def execute(run: Run, loader: BagLoader, on_epoch: Callable[[Epoch], None]) -> R
         for epoch in member.curve
     )
     predictions = _predictions(run.fold, members)
-    return RunOutput(record, run.fold.table, predictions, curve, lambda path: aggregators.save(model, path))
+    parts = run.split.part_of(len(cohort.slides))
+    split = pd.DataFrame({"slide_id": cohort.slides, "patient_id": cohort.patients, "part": parts})
+    return RunOutput(record, split, predictions, curve, lambda path: aggregators.save(model, path))
 
 
 def _train(
     run: Run,
     columns: list[int],
-    loader: BagLoader,
+    loaders: Mapping[str, BagLoader],
     moments: tuple[Tensor, Tensor] | None,
     on_epoch: Callable[[Epoch], None],
 ) -> _Trained:
-    split, values = run.fold.split, torch.from_numpy(run.fold.cohort.targets.values[:, columns])
+    split, values, loader = run.split, torch.from_numpy(run.fold.cohort.targets.values[:, columns]), loaders[MAIN]
     labelled = ~values.isnan().all(1).numpy()
     train, val = split.train[labelled[split.train]].tolist(), split.val.tolist()
     labels = Supervision(train, values[train], val, values[val])
@@ -153,16 +172,17 @@ def _train(
         model.standardizer.fit(*moments)
     curve = fit(model.to(loader.device), loader, labels, run.entry.training, run.seed_for("order"), on_epoch)
     scored = {
-        part: probabilities(model, evaluate(model, loader, split.parts[part].tolist())) for part in ("val", "test")
+        part: probabilities(model, evaluate(model, loaders.get(part, loader), rows))
+        for part, (_, rows) in run.fold.scored.items()
     }
     return _Trained(model.cpu(), curve, labels, scored)
 
 
 def _predictions(fold: Fold, members: list[_Trained]) -> pd.DataFrame:
     targets, frames = fold.cohort.targets, []
-    for part in "val", "test":
+    for part, (cohort, rows) in fold.scored.items():
         scores = torch.cat([member.probabilities[part] for member in members], dim=1).numpy()
-        cells = fold.cohort.long_table(fold.split.parts[part])
+        cells = cohort.long_table(np.array(rows))
         frames.append(cells.assign(part=part, probability=scores[:, targets.reported].ravel(), task=targets.task))
     return pd.concat(frames, ignore_index=True)
 

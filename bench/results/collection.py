@@ -60,7 +60,10 @@ def _merged(first: Collection, second: Collection) -> Collection:
     ours, theirs = (table[RUN_KEY].drop_duplicates().astype(str) for table in tables)
     clashes = set(ours.merge(theirs)["aggregator"])
     before, after = (
-        {record["aggregator"]: (record["model"]["options"], record["train"] | {"threads": 0}) for record in each.provenance.records}
+        {
+            record["aggregator"]: (record["model"]["options"], record["train"] | {"threads": 0})
+            for record in each.provenance.records
+        }
         for each in (first, second)
     )
     clashes |= {name for name in before.keys() & after.keys() if before[name] != after[name]}
@@ -80,4 +83,4 @@ def _merged(first: Collection, second: Collection) -> Collection:
         notes=list(dict.fromkeys(one.notes + two.notes)),
     )
     predictions = concatenate([tables[0], renamed(tables[1])])
-    return Collection(first.name, first.origin + second.origin, predictions, provenance, first.labels or second.labels)
+    return Collection(first.name, first.origin + second.origin, predictions, provenance, first.tables or second.tables)

@@ -61,9 +61,9 @@ class Manifest:
     """What `auto` meant when the folder was started."""
     threads: int
     notes: list[str]
-    labels: str
-    """The label table's path, relative to the folder. Subgroups come from it, so that its columns are not copied."""
-    slide_column: str
+    tables: Sequence[dict[str, Any]] = ()
+    """The label tables: path (relative to the folder), slide and patient. Subgroups are read from them when asked
+    for, so that results hold no copy of clinical columns."""
 
 
 class ResultsFolder:

@@ -8,20 +8,20 @@ from pathlib import Path
 import pandas as pd
 
 from milbench.datasets.errors import DataError
-from milbench.datasets.identifiers import read_slides, slide_name
 from milbench.datasets.tables import read_table
 from milbench.errors import InputError, as_input_error
 from milbench.reports.analysis import Analysis, Options
 from milbench.reports.comparisons import comparisons, contests, delong_tests, only_pair
 from milbench.reports.findings import Findings
-from milbench.reports.predictions import AXES, MACRO, PredictionsError, as_text
+from milbench.reports.predictions import AXES, MACRO, PredictionsError
 from milbench.reports.render import verdict as verdicts
 from milbench.reports.render.spreadsheet import unescape
 from milbench.reports.score_tables import score_matrix
 from milbench.reports.stats.friedman import Ranking, friedman
 from milbench.reports.stats.metrics import METRICS
 from milbench.results.collection import collect
-from milbench.results.sources import Collection, Source
+from milbench.results.sources import Source
+from milbench.results.subgroups import with_column
 
 Sources = Source | Sequence[Source]
 Metrics = str | Sequence[str]
@@ -111,7 +111,7 @@ def rank(scores: Sources, metric: str = "auroc", label: str = MACRO, *, lower_is
     else:
         with as_input_error(DataError):
             found = read_table(Path(scores[0]), ["aggregator", "value"])
-        table = pd.DataFrame(found.rows, columns=found.header.titles).map(unescape)
+        table = pd.DataFrame(found.rows, columns=found.titles).map(unescape)
         table = table.loc[:, (table != "").any()]
     higher_is_better = not lower_is_better and (metric not in METRICS or METRICS[metric].higher_is_better)
     origin = f"{scores[0]}: " if len(scores) == 1 and not isinstance(scores[0], pd.DataFrame) else ""
@@ -139,7 +139,7 @@ def examined(
         while found:
             each = found.pop(0)
             roster = each.provenance.runs[AXES].drop_duplicates().astype(str).to_dict("records")
-            analysis = Analysis(_with_column(each, by, labels) if by else each.predictions, options, roster)
+            analysis = Analysis(with_column(each, by, labels) if by else each.predictions, options, roster)
             datasets.append(Findings(each.name, analysis, each.provenance, by))
         yield datasets
 
@@ -156,19 +156,6 @@ def _comparisons(findings: Findings, between: str, margin: float | None) -> pd.D
     return comparisons(contests(findings.analysis.entrants, between, margin), between)
 
 
-def _with_column(found: Collection, column: str, labels: str | Path | None) -> pd.DataFrame:
-    """The predictions with the subgroup column, taken from the label table unless they have it."""
-    table, (path, slide_column) = found.predictions, found.labels or (None, "slide_id")
-    if (column in table and not labels) or not (path := labels or path):
-        return table
-    with as_input_error(DataError):
-        source = read_table(Path(path), [slide_column, column])
-        values = dict(zip(read_slides(source, slide_column), source.column(column), strict=True))
-    if missing := [slide for slide in map(str, table["slide_id"].unique()) if slide_name(slide) not in values]:
-        raise InputError(f"{path} has no row for slide {missing[0]!r}. Name the study's label table with --labels.")
-    return table.assign(**{column: as_text(table["slide_id"], lambda slide: values[slide_name(slide)])})
-
-
 def _holding_pair(datasets: Sequence[Findings], a: str, b: str) -> list[tuple[Findings, str]]:
     """The data sets that have both names, each with the axis that they lie on."""
     if a == b:
@@ -183,5 +170,7 @@ def _holding_pair(datasets: Sequence[Findings], a: str, b: str) -> list[tuple[Fi
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."
         raise InputError(f"There is no aggregator, backbone or magnification {name!r}. {hint}")
     if not held:
-        raise InputError(f"{a!r} and {b!r} are not two aggregators, two backbones or two magnifications of one data set.")
+        raise InputError(
+            f"{a!r} and {b!r} are not two aggregators, two backbones or two magnifications of one data set."
+        )
     return held

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import union_categoricals
 
+from milbench.datasets.cohort import Roster
 from milbench.datasets.errors import DataError
 from milbench.datasets.tables import read_columns
 from milbench.errors import InputError, as_input_error
 from milbench.reports.findings import Provenance
-from milbench.reports.predictions import AXES, OPTIONAL, REQUIRED, PredictionsError, as_text, checked
+from milbench.reports.predictions import AXES, OPTIONAL, REQUIRED, as_text
 from milbench.reports.render.spreadsheet import unescape
 from milbench.results.folder import ResultsFolder, RunId
 
@@ -33,8 +33,8 @@ class Collection:
     """Where it came from, as the start of an error message."""
     predictions: pd.DataFrame
     provenance: Provenance
-    labels: tuple[Path, str] | None = None
-    """The study's label table and its slide column."""
+    tables: Sequence[Roster] = ()
+    """The study's label tables."""
 
 
 def read_source(source: Source, extra_column: str | None) -> Iterator[Collection]:
@@ -53,7 +53,9 @@ def read_source(source: Source, extra_column: str | None) -> Iterator[Collection
         if table.empty:
             raise InputError(f"{path} has no rows. It needs one per run, slide and label.")
     notes = [] if "patient_id" in table else ["There is no patient_id column, so each slide counts as a patient."]
-    for dataset, rows in table.groupby(as_text(table["dataset"]), sort=False) if "dataset" in table else [(name, table)]:
+    for dataset, rows in (
+        table.groupby(as_text(table["dataset"]), sort=False) if "dataset" in table else [(name, table)]
+    ):
         yield Collection(str(dataset), origin, rows, Provenance(notes=notes))
 
 
@@ -80,8 +82,11 @@ def _from_folder(folder: ResultsFolder) -> Collection:
         cohort=folder.read_cohort(),
         notes=manifest.notes,
     )
-    labels = folder.path / manifest.labels, manifest.slide_column
-    return Collection(folder.path.resolve().name, f"{folder.path}: ", predictions, provenance, labels)
+    tables = [
+        Roster(labels=folder.path.resolve() / each["path"], slide=each["slide"], patient=each["patient"])
+        for each in manifest.tables
+    ]
+    return Collection(folder.path.resolve().name, f"{folder.path}: ", predictions, provenance, tables)
 
 
 def _labelled(table: pd.DataFrame, lengths: list[int], runs: list[RunId]) -> pd.DataFrame:

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
-from itertools import accumulate
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from milbench.aggregators import Bags
-from milbench.datasets.store import Store
+from milbench.datasets.features.store import Store, StoredBag
 
 _BUCKET = 16
 """Capacities are multiples of this, so that kernels compiled for one shape are used again."""
@@ -18,42 +19,67 @@ _RESIDENT_SHARE = 0.5
 """Features stay on a GPU if they take no more than this share of its free memory."""
 
 
-class BagLoader:
-    """Several stores hold aligned patches, and their features are laid side by side."""
+@dataclass(frozen=True)
+class PatchCap:
+    """At most `limit` patches of a bag, drawn anew each time and kept in their order."""
 
-    def __init__(self, stores: Sequence[Store], device: torch.device) -> None:
+    limit: int
+    random: np.random.RandomState
+
+
+class BagLoader:
+    """A bag is one or more slides, end to end. Several stores hold aligned patches, laid side by side."""
+
+    def __init__(
+        self, stores: Sequence[Store], members: Sequence[Sequence[str]], device: torch.device, *, resident: bool = True
+    ) -> None:
         self.device = device
         self.dims = [store.dim for store in stores]
-        self._lengths = stores[0].lengths
-        self._starts = [0, *accumulate(self._lengths)]
+        self._pieces = [[[store.bags[slide] for slide in slides] for slides in members] for store in stores]
+        self._lengths = [sum(piece.length for piece in pieces) for pieces in self._pieces[0]]
         # torch warns that the maps are read-only. They are only ever copied from.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             self._sources = [torch.from_numpy(store.rows) for store in stores]
         size = sum(source.nbytes for source in self._sources)
-        if device.type == "cuda" and size <= _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        if resident and device.type == "cuda" and size <= _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
             self._sources = [source.to(device) for source in self._sources]
 
-    def group(self, slides: Sequence[int]) -> list[list[int]]:
-        """Divide slides into batches of similar length. The result depends on those slides alone."""
+    def group(self, bags: Sequence[int], cap: PatchCap | None = None) -> list[list[int]]:
+        """Divide bags into batches of similar length. The result depends on those bags alone."""
         batches: list[list[int]] = []
-        for slide in sorted(slides, key=lambda slide: (self._lengths[slide], slide)):
-            room = min(_MAX_BAGS, _MAX_PATCHES[self.device.type] // self._lengths[slide])
-            if batches and len(batches[-1]) < room:
-                batches[-1].append(slide)
+        for length, bag in sorted((self._length(bag, cap), bag) for bag in bags):
+            if batches and len(batches[-1]) < min(_MAX_BAGS, _MAX_PATCHES[self.device.type] // length):
+                batches[-1].append(bag)
             else:
-                batches.append([slide])
+                batches.append([bag])
         return batches
 
-    def batch(self, slides: Sequence[int], dtype: torch.dtype) -> Bags:
-        lengths = [self._lengths[slide] for slide in slides]
-        home = self._sources[0].device
-        shape = len(slides), -(-max(lengths) // _BUCKET) * _BUCKET, sum(self.dims)
+    def batch(self, bags: Sequence[int], dtype: torch.dtype, cap: PatchCap | None = None) -> Bags:
+        lengths, home = [self._length(bag, cap) for bag in bags], self._sources[0].device
+        shape = len(bags), -(-max(lengths) // _BUCKET) * _BUCKET, sum(self.dims)
         features = torch.empty(shape, dtype=dtype, device=home, pin_memory=home != self.device)
         features[:, min(lengths) :] = 0
-        for source, columns in zip(self._sources, features.split(self.dims, dim=2), strict=True):
-            for row, (slide, length) in enumerate(zip(slides, lengths, strict=True)):
-                columns[row, :length] = source[self._starts[slide] : self._starts[slide + 1]]
+        for row, (bag, length) in enumerate(zip(bags, lengths, strict=True)):
+            chosen = None
+            if cap and length < self._lengths[bag]:
+                chosen = np.sort(cap.random.permutation(self._lengths[bag])[:length])
+            targets = features[row, :length].split(self.dims, dim=1)
+            for source, pieces, target in zip(self._sources, self._pieces, targets, strict=True):
+                self._copy(source, pieces[bag], chosen, target)
         return Bags(features.to(self.device, non_blocking=True), self.upload(torch.tensor(lengths)))
+
+    def _length(self, bag: int, cap: PatchCap | None) -> int:
+        return min(self._lengths[bag], cap.limit) if cap else self._lengths[bag]
+
+    def _copy(self, source: Tensor, pieces: list[StoredBag], chosen: np.ndarray | None, target: Tensor) -> None:
+        if chosen is not None:
+            rows = torch.from_numpy(np.concatenate([piece.start + np.arange(piece.length) for piece in pieces])[chosen])
+            target.copy_(source[self.upload(rows) if source.is_cuda else rows])
+            return
+        filled = 0
+        for piece in pieces:
+            target[filled : filled + piece.length] = source[piece.start : piece.start + piece.length]
+            filled += piece.length
 
     def upload(self, values: Tensor) -> Tensor:
         """Copy to the device without waiting for it."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from milbench.aggregators import Model
 from milbench.reports.stats.metrics import macro_auroc
 from milbench.study import Training
-from milbench.training.loader import BagLoader
+from milbench.training.loader import BagLoader, PatchCap
 from milbench.training.step import TrainingStep
 
 
@@ -78,18 +78,27 @@ def fit(
     """Train with early stopping, leave the best epoch's weights in `model`, and return the learning curve."""
     step, shuffler = TrainingStep(model, options.weight_decay), np.random.RandomState(order_seed)
     targets = dict(zip(labels.train, labels.train_targets.to(loader.device), strict=True))
+    cap = PatchCap(options.max_patches, np.random.RandomState(order_seed ^ 1)) if options.max_patches else None
+    frequencies = model.aggregator.task.balancing_frequencies(labels.train_targets) if options.balanced else None
+    if frequencies is not None:
+        # Otherwise positive weights would correct the same imbalance a second time.
+        model.aggregator.task.fit(labels.train_targets, frequencies)
     updates = math.ceil(len(labels.train) / options.accumulate)
     curve: list[Epoch] = []
     best_weights: dict[str, Tensor] = {}
     for epoch in range(options.epochs):
-        started, order = time.perf_counter(), shuffler.permutation(labels.train).tolist()
+        started = time.perf_counter()
+        if frequencies is None:
+            order = shuffler.permutation(labels.train).tolist()
+        else:
+            order = shuffler.choice(labels.train, len(labels.train), p=frequencies.numpy()).tolist()
         total = torch.zeros((), device=loader.device)
         model.train()
         for update in range(updates):
             slides = order[update * options.accumulate : (update + 1) * options.accumulate]
             batches = (
-                (loader.batch(batch, model.input_dtype), torch.stack([targets[slide] for slide in batch]))
-                for batch in loader.group(slides)
+                (loader.batch(batch, model.input_dtype, cap), torch.stack([targets[slide] for slide in batch]))
+                for batch in loader.group(slides, cap)
             )
             lr = learning_rate(epoch * updates + update, updates, options)
             total += step(batches, lr, len(slides))

@@ -55,14 +55,21 @@ def text_inches(names: Iterable[str]) -> float:
 
 
 def panels(
-    count: int, *, left: float = 0.65, right: float = 0.15, bottom: float = 0.55, size: tuple[float, float] | None = None
+    count: int,
+    *,
+    left: float = 0.65,
+    right: float = 0.15,
+    bottom: float = 0.55,
+    size: tuple[float, float] | None = None,
 ) -> tuple[Figure, list[Axes]]:
     """A grid with margins in inches. Matplotlib's automatic layouts would draw every figure several times."""
     (width, height), columns, rows = size or (_PANEL_INCHES,) * 2, min(count, _COLUMNS), -(-count // _COLUMNS)
     across, down = width + 0.7, height + bottom + 0.3
     total_width, total_height = left + columns * across - 0.7 + right, rows * down
     figure = Figure((total_width, total_height))
-    corners = [(left + index % columns * across, (rows - 1 - index // columns) * down + bottom) for index in range(count)]
+    corners = [
+        (left + index % columns * across, (rows - 1 - index // columns) * down + bottom) for index in range(count)
+    ]
     return figure, [
         figure.add_axes((x / total_width, y / total_height, width / total_width, height / total_height))
         for x, y in corners

@@ -98,7 +98,9 @@ def _forest(rows: pd.DataFrame, pairs: pd.DataFrame, colors: Palette) -> Figure:
     figure, (scores, gaps) = canvas.panels(2, left=0.3 + canvas.text_inches(names), size=(3.4, 0.3 * len(names) + 0.3))
     for height, row in enumerate(rows.to_dict("records")):
         marks = [(scores, row["value"], row)]
-        marks += [(gaps, gap["difference"], gap) for gap in only_pair(pairs, row["aggregator"], names[0]).to_dict("records")]
+        marks += [
+            (gaps, gap["difference"], gap) for gap in only_pair(pairs, row["aggregator"], names[0]).to_dict("records")
+        ]
         for axes, centre, bounds in marks:
             axes.plot([bounds["low"], bounds["high"]], [height] * 2, color=colors[row["aggregator"]], linewidth=2)
             axes.plot(centre, height, "o", color=colors[row["aggregator"]])

@@ -71,7 +71,9 @@ def spreadsheet(layout: Layout) -> pd.DataFrame:
     """The same layout with plain numbers: each column comes with its bounds, its rank and its mark."""
     fields = {"value": "", "low": " low", "high": " high", "rank": " rank", "tied_with_best": " tied with best"}
     header = [" ".join(column).strip() + suffix for column in layout.columns for suffix in fields.values()]
-    rows = [[*stubs, *(cell[field] if cell else None for cell in cells for field in fields)] for stubs, cells in layout.rows]
+    rows = [
+        [*stubs, *(cell[field] if cell else None for cell in cells for field in fields)] for stubs, cells in layout.rows
+    ]
     return pd.DataFrame(rows, columns=[*layout.stub_titles, *header]).convert_dtypes()
 
 

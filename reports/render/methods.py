@@ -18,6 +18,9 @@ _TRAINING = {
     "precision": "precision",
     "standardize": "standardised features",
     "per_label": "one model per label",
+    "balanced": "class-balanced sampling",
+    "max_patches": "patches per training bag at most",
+    "train_fraction": "share of the training patients",
 }
 
 
@@ -51,11 +54,19 @@ def _design(findings: Findings) -> str:
 def _training(records: list[dict[str, Any]]) -> list[str]:
     if not records:
         return []
-    usual = {key: Counter(record["train"][key] for record in records).most_common(1)[0][0] for key in _TRAINING}
+    usual = {
+        key: Counter(record["train"].get(key, False) for record in records).most_common(1)[0][0] for key in _TRAINING
+    }
     exceptions = {
         f"{record['aggregator']} ({_settings(own)})": None
         for record in records
-        if (own := {key: record["train"][key] for key in _TRAINING if record["train"][key] != usual[key]})
+        if (
+            own := {
+                key: record["train"].get(key, False)
+                for key in _TRAINING
+                if record["train"].get(key, False) != usual[key]
+            }
+        )
     }
     environments = [record["environment"] for record in records]
     return [
@@ -92,7 +103,7 @@ def _statistics(findings: Findings) -> str:
 def _settings(values: dict[str, Any]) -> str:
     def phrase(title: str, value: Any) -> str:
         if isinstance(value, bool):
-            return title if value else f"not {title}"
+            return title if value else f"without {title}"
         return f"{title} {value:g}" if isinstance(value, float) else f"{title} {value}"
 
     return ", ".join(phrase(_TRAINING[key], value) for key, value in values.items())

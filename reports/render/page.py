@@ -38,7 +38,9 @@ def render(
     across: tuple[Layout, str] | None,
 ) -> str:
     """`pictures` is by data set. `across` is the table and the finding over several data sets."""
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     environment.tests["missing"] = pd.isna
     template = environment.from_string(files("milbench.reports.render").joinpath("page.html").read_text("utf-8"))
     sections = [_section(findings, pictures[findings.name]) for findings in datasets]
@@ -71,7 +73,9 @@ def _lines(board: pd.DataFrame) -> list[dict[Any, Any]]:
     if board.empty:
         return []
     identity, scores = [*AXES, "part", "label", *(["subgroup"] if "subgroup" in board else [])], dict[Any, Any]()
-    for row in board[board["label"].isin(wording.shown_labels(board))].sort_values("rank", kind="stable").to_dict("records"):
+    for row in (
+        board[board["label"].isin(wording.shown_labels(board))].sort_values("rank", kind="stable").to_dict("records")
+    ):
         scores.setdefault(tuple(row[column] for column in identity), {})[row["metric"]] = row
     lines = [own["auroc"] | {"scores": own, "setting": wording.setting(own["auroc"])} for own in scores.values()]
     groups = [(row.get("subgroup"), wording.setting(row), row["label"]) for row in board.to_dict("records")]

@@ -28,7 +28,14 @@ def render_delong(tests: pd.DataFrame) -> str:
     if tests.empty:
         return "DeLong's test needs two runs with the same seed, or one run on each side."
     lines = [
-        [_where(row), row["label"], row["fold"], f"{row['seed_a']}, {row['seed_b']}", _gap(row), wording.p_value(row["p"])]
+        [
+            _where(row),
+            row["label"],
+            row["fold"],
+            f"{row['seed_a']}, {row['seed_b']}",
+            _gap(row),
+            wording.p_value(row["p"]),
+        ]
         for row in tests.to_dict("records")
     ]
     headers = ["Setting", "Label", "Fold", "Seeds", "AUROC difference (95% interval)", "p"]
@@ -43,7 +50,9 @@ def sentence(row: Row, *, macro: bool) -> str:
     metric = ("macro " if macro else "") + wording.metric_name(row["metric"])
     scope = "" if where == "the only setting" else f" {'over' if where.startswith('all settings') else 'with'} {where}"
     if pd.isna(row["difference"]):
-        return f"{a} and {b} cannot be compared in {metric}{scope}: it is undefined for one of them, or its runs failed."
+        return (
+            f"{a} and {b} cannot be compared in {metric}{scope}: it is undefined for one of them, or its runs failed."
+        )
     figures = f"{row['value_a']:.3f} against {row['value_b']:.3f}"
     if pd.isna(row["p"]):
         return (
@@ -83,7 +92,10 @@ def _power(row: Row) -> list[str]:
 
 
 def _table(rows: pd.DataFrame, margin: float | None) -> str:
-    first, tests = rows.iloc[0], {"p": "p", "p_adjusted": "Holm's p"} | ({"p_equivalence": "Equivalence p"} if margin else {})
+    first, tests = (
+        rows.iloc[0],
+        {"p": "p", "p_adjusted": "Holm's p"} | ({"p_equivalence": "Equivalence p"} if margin else {}),
+    )
     lines = [
         [_where(row), row["label"], _number(row["value_a"]), _number(row["value_b"]), _gap(row)]
         + [wording.p_value(row[test]) for test in tests]

@@ -46,7 +46,9 @@ class Simulation:
         return pd.concat(
             [
                 slides.assign(aggregator=aggregator, label=label, seed=seed, probability=probability, **columns)
-                for seed, probability in enumerate(self.probabilities(self.separations(seeds) + advantage, self.noise()))
+                for seed, probability in enumerate(
+                    self.probabilities(self.separations(seeds) + advantage, self.noise())
+                )
             ],
             ignore_index=True,
         )
@@ -57,7 +59,9 @@ def predictions(patients=100, seeds=3, advantages=(("a", 0.0), ("b", 0.0)), seed
     return pd.concat([study.table(name, seeds, advantage) for name, advantage in advantages], ignore_index=True)
 
 
-def grid(aggregators, patients=100, seeds=3, labels=("IM", "HP"), backbones=("r18", "r50"), magnifications=("10x",), seed=0):
+def grid(
+    aggregators, patients=100, seeds=3, labels=("IM", "HP"), backbones=("r18", "r50"), magnifications=("10x",), seed=0
+):
     """Validation and test predictions of a whole grid. `aggregators` maps names to advantages; r50 has one too."""
     rng, frames = np.random.default_rng(seed), []
     for part in "val", "test":

@@ -28,7 +28,9 @@ class Design:
 
     def __str__(self):
         extras = [", noisy" * (self.seed_noise > 0.05), f", {self.folds} overlapping folds" * (self.folds > 1)]
-        return f"{self.patients:,} patients, {self.seeds} seeds{''.join(extras)}" + f", AUROC {self.auroc}" * (self.auroc != 0.9)
+        return f"{self.patients:,} patients, {self.seeds} seeds{''.join(extras)}" + f", AUROC {self.auroc}" * (
+            self.auroc != 0.9
+        )
 
 
 class World:
@@ -65,7 +67,9 @@ class World:
         design, cohort = self.design, self.cohort(self.design.patients)
         tested = self.rng.random((design.folds, design.patients))[:, cohort.owner] < (0.4 if design.folds > 1 else 1)
         weights = patient_weights(design.patients, resamples, self.rng.integers(2**31))
-        first, second = (self.scores(cohort, tested, design.seeds, Bootstrap(np.arange(design.patients), weights)) for _ in "ab")
+        first, second = (
+            self.scores(cohort, tested, design.seeds, Bootstrap(np.arange(design.patients), weights)) for _ in "ab"
+        )
         outcomes = []
         for metric, true, ours, theirs in zip(self.metrics, truth, first, second, strict=True):
             low, high = ours.interval(metric)

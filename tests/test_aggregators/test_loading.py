@@ -34,7 +34,9 @@ def test_bad_options(options, message):
         aggregators.build("qlabelmil", dim=4, task="binary", outputs=2, **options)
 
 
-@pytest.mark.parametrize("bag", [torch.zeros(0, 12), torch.zeros(3, 11), torch.zeros(12), torch.full((2, 12), torch.nan)])
+@pytest.mark.parametrize(
+    "bag", [torch.zeros(0, 12), torch.zeros(3, 11), torch.zeros(12), torch.full((2, 12), torch.nan)]
+)
 def test_predict_refuses_what_is_no_bag(bag):
     with pytest.raises(AggregatorError):
         small_model("abmil").predict(bag)
@@ -51,7 +53,11 @@ def test_checkpoints_as_clam_really_saves_them():
 def test_ungated_abmil():
     project, hidden, score, head = (torch.nn.Linear(*sizes) for sizes in [(10, 8), (8, 4), (4, 1), (8, 3)])
     layers = {"attention_net.0": project, "attention_net.3.module.0": hidden, "attention_net.3.module.3": score}
-    state = {f"{name}.{k}": v for name, layer in (layers | {"classifiers": head}).items() for k, v in layer.named_parameters()}
+    state = {
+        f"{name}.{k}": v
+        for name, layer in (layers | {"classifiers": head}).items()
+        for k, v in layer.named_parameters()
+    }
     tokens = project(bag := torch.randn(9, 10)).relu()
     expected = head(score(hidden(tokens).tanh()).T.softmax(-1) @ tokens)[0]
     torch.testing.assert_close(aggregators.from_published("abmil", state).predict(bag).logits, expected)

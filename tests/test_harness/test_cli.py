@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from milbench import aggregators
-from support.cli import milbench
 from milbench.datasets.synthetic import PREVALENCE
+from support.cli import milbench
 from support.studies import edit_labels
 
 STUDY = """
@@ -38,7 +38,9 @@ def run_study(cohort, text=STUDY, *arguments):
 def test_run_prints_a_leaderboard_and_writes_the_tables(cohort):
     result = run_study(cohort, "\ufeff" + STUDY)
     assert result.exit_code == 0
-    assert all(word in result.stdout for word in ["abmil", "AUROC", "ECE", "Train bags/s", "Parameters", "With one seed"])
+    assert all(
+        word in result.stdout for word in ["abmil", "AUROC", "ECE", "Train bags/s", "Parameters", "With one seed"]
+    )
     assert "left" in result.stderr
     columns = {
         "predictions": "aggregator backbone magnification seed fold part slide_id patient_id label target probability",
@@ -63,7 +65,11 @@ def test_a_failed_run_gives_status_1(cohort):
         ("epochs = 1", "epochs = 0", "epochs = 0 under [train] is invalid"),
         ("epochs = 1", "epochs = ", "is not valid TOML"),
         ('"abmil"]', '"tranmil"]', "Unknown aggregator 'tranmil'. Did you mean 'transmil'?"),
-        ("epochs = 1", "[aggregators.abmil]\nwidht = 3", "[aggregators.abmil]: Unknown key 'widht'. Did you mean 'width'?"),
+        (
+            "epochs = 1",
+            "[aggregators.abmil]\nwidht = 3",
+            "[aggregators.abmil]: Unknown key 'widht'. Did you mean 'width'?",
+        ),
         ("epochs = 1", "[aggregators.abmil]\nlr = -1", "[aggregators.abmil]: lr = -1 is invalid"),
         ("epochs = 1", "[aggregators.amil]\nwidth = 3", "Unknown aggregator 'amil'"),
         ("[0]", "[0, 0]", "'0' is listed twice"),
@@ -71,7 +77,7 @@ def test_a_failed_run_gives_status_1(cohort):
         ('labels = "labels.csv"', "", "labels is missing under [data]"),
         ("labels.csv", "nothing.csv", "nothing.csv cannot be read"),
         ('"b"]', '"z"]', "labels.csv has no column 'z'"),
-        ('path = "features"', 'path = "nowhere"', "nowhere is not a folder"),
+        ('path = "features"', 'path = "nowhere"', "nowhere does not exist"),
     ],
 )
 def test_bad_studies_give_status_2_before_any_training(cohort, old, new, message):
@@ -83,10 +89,10 @@ def test_bad_studies_give_status_2_before_any_training(cohort, old, new, message
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda cohort: (cohort / "features/s58.npy").unlink(), "no file for slide 's58'"),
+        (lambda cohort: (cohort / "features/s58.npy").unlink(), "no features for slide 's58'"),
         (lambda cohort: np.save(cohort / "features/s58.npy", np.full((2, 8), np.nan)), "s58.npy holds NaN"),
         (lambda cohort: np.save(cohort / "features/s58.npy", np.load(cohort / "features/s01.npy")), "s01 = s58"),
-        (lambda cohort: edit_labels(cohort, lambda table: table.replace("p29", "P00")), "(test and train)"),
+        (lambda cohort: edit_labels(cohort, lambda table: table.replace("p29", "P00")), "(train and test)"),
     ],
 )
 def test_bad_data_gives_status_2_before_any_training(cohort, damage, message):

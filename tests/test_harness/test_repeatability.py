@@ -30,14 +30,18 @@ def test_a_run_repeats_whatever_else_is_in_its_grid(cohort, precision, device):
 
 def test_seeds_differ_from_each_other_and_not_by_their_company(cohort):
     both, one = run(cohort, "a", seeds=[0, 1]).predictions, run(cohort, "b", seeds=[1])
-    assert both.query("seed == 1")["probability"].tolist() == bits(one) != both.query("seed == 0")["probability"].tolist()
+    assert (
+        both.query("seed == 1")["probability"].tolist() == bits(one) != both.query("seed == 0")["probability"].tolist()
+    )
 
 
 @pytest.mark.parametrize("split", [{}, {"folds": 3}, {"column": "split"}])
 def test_the_order_of_label_rows_changes_nothing(cohort, split):
     before = run(cohort, "a", targets=["grade"], split=split)
     edit_labels(cohort, lambda table: table.sample(frac=1, random_state=0))
-    pd.testing.assert_frame_equal(run(cohort, "b", targets=["grade"], split=split).predictions, before.predictions, check_exact=True)
+    pd.testing.assert_frame_equal(
+        run(cohort, "b", targets=["grade"], split=split).predictions, before.predictions, check_exact=True
+    )
 
 
 @pytest.mark.parametrize("has_validation", [True, False])

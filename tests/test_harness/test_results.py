@@ -137,7 +137,7 @@ def test_names_stay_text_in_paths_and_spreadsheets(cohort):
     names = ["../../=up", "=1+1"]
     results = run(cohort, names=names, aggregators={name: {"model": "mean"} for name in names})
     assert len(run_folders(cohort / "out")) == 2
-    assert "\n\"'=1+1\"," in (results.report_folder / "leaderboard.csv").read_text()
+    assert '\n"\'=1+1",' in (results.report_folder / "leaderboard.csv").read_text()
     assert set(milbench.leaderboard(results.report_folder / "predictions.csv")["aggregator"]) == set(names)
 
 

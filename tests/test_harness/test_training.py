@@ -8,12 +8,12 @@ import torch
 
 from milbench import aggregators
 from milbench.aggregators import Bags
-from milbench.datasets.store import open_store
+from milbench.datasets.features.store import open_store
 from milbench.grid.progress import TimeEstimate
 from milbench.reports.stats.metrics import macro_auroc
 from milbench.study import Training
 from milbench.training import loader as loading
-from milbench.training.loader import BagLoader
+from milbench.training.loader import BagLoader, PatchCap
 from milbench.training.loop import Epoch, Supervision, best_epoch, fit, learning_rate
 from support.models import assert_equivalent, random_targets, small_model
 from support.studies import edit_labels, run, run_folders
@@ -21,8 +21,12 @@ from support.studies import edit_labels, run, run_folders
 SLIDES = [f"s{index:02d}" for index in range(60)]
 
 
-def make_loader(cohort, device="cpu"):
-    return BagLoader([open_store(cohort / "features", SLIDES, cohort / "cache")], torch.device(device))
+def make_loader(cohort, device="cpu", members=None):
+    return BagLoader(
+        [open_store(cohort / "features", SLIDES, cohort / "cache")],
+        members or [[s] for s in SLIDES],
+        torch.device(device),
+    )
 
 
 def bag(cohort, slide):
@@ -31,7 +35,11 @@ def bag(cohort, slide):
 
 @pytest.mark.parametrize(
     ("targets", "task", "labels"),
-    [(["a"], "binary", ["a"]), (["grade"], "multiclass", ["high", "low", "mid"]), (["a", "b"], "multilabel", ["a", "b"])],
+    [
+        (["a"], "binary", ["a"]),
+        (["grade"], "multiclass", ["high", "low", "mid"]),
+        (["a", "b"], "multilabel", ["a", "b"]),
+    ],
 )
 def test_every_aggregator_runs_every_task_with_unknown_labels(cohort, targets, task, labels):
     edit_labels(cohort, lambda table: table.assign(**{targets[0]: table[targets[0]].mask(table.index % 7 == 0, "")}))
@@ -48,7 +56,14 @@ def test_every_aggregator_runs_every_task_with_unknown_labels(cohort, targets, t
 def test_an_epoch_equals_the_protocol_written_plainly(cohort, accumulate):
     model, targets = small_model("mean", dim=8, dropout=0.0), random_targets("multilabel", 20)
     reference, options = copy.deepcopy(model), Training(epochs=1, warmup_epochs=0.4, lr=0.01, accumulate=accumulate)
-    fit(model, make_loader(cohort), Supervision(list(range(10)), targets[:10], list(range(10, 20)), targets[10:]), options, 5, id)
+    fit(
+        model,
+        make_loader(cohort),
+        Supervision(list(range(10)), targets[:10], list(range(10, 20)), targets[10:]),
+        options,
+        5,
+        id,
+    )
 
     optimizer = torch.optim.AdamW(reference.parameters(), weight_decay=1e-5)
     steps = torch.from_numpy(np.random.RandomState(5).permutation(10)).split(accumulate)
@@ -75,7 +90,10 @@ def test_training_stops_after_its_patience_and_keeps_the_best_epoch(cohort):
     edit_labels(cohort, lambda table: table.assign(a=np.random.default_rng(0).integers(2, size=60)))
     validation = run(cohort, targets=["a"], train={"epochs": 100, "patience": 3}).predictions.query("part == 'val'")
     (folder,) = run_folders(cohort / "out")
-    curve, (best,) = pd.read_parquet(folder / "curve.parquet"), json.loads((folder / "run.json").read_text())["best_epochs"]
+    curve, (best,) = (
+        pd.read_parquet(folder / "curve.parquet"),
+        json.loads((folder / "run.json").read_text())["best_epochs"],
+    )
     assert len(curve) == best + 3 < 100
     stored = macro_auroc(validation[["target"]].to_numpy(float), validation[["probability"]].to_numpy())
     assert stored == pytest.approx(curve["val_auroc"].max()) == curve["val_auroc"][best - 1]
@@ -85,12 +103,16 @@ def test_per_label_models_do_not_see_the_other_labels(cohort):
     before = run(cohort, train={"per_label": True}).predictions
     edit_labels(cohort, lambda table: table.assign(b=table["c"]))
     after = run(cohort, train={"per_label": True}).predictions
-    assert (before["probability"] == after["probability"]).groupby(before["label"]).all().tolist() == [True, False, True]
+    assert (before["probability"] == after["probability"]).groupby(before["label"]).all().tolist() == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_all_aggregators_see_the_bags_in_one_order(cohort, monkeypatch):
     seen, group = [], BagLoader.group
-    monkeypatch.setattr(BagLoader, "group", lambda self, slides: seen.append(list(slides)) or group(self, slides))
+    monkeypatch.setattr(BagLoader, "group", lambda self, bags, *cap: seen.append(list(bags)) or group(self, bags, *cap))
     run(cohort, names=["acmil", "mambamil"])
     assert seen[: len(seen) // 2] == seen[len(seen) // 2 :]
     assert seen[:36] != sorted(seen[:36]) == [[slide] for slide in range(36)]
@@ -124,3 +146,48 @@ def test_time_estimate_uses_each_aggregators_own_pace():
     estimate.finish("slow", 100)
     estimate.finish("fast", 2)
     assert estimate.seconds_left(guess=7) == 100 + 2 + 2 * 51
+
+
+def test_a_bag_of_several_slides_is_their_patches_end_to_end(cohort, device):
+    loader, whole = make_loader(cohort, device, [["s05", "s02"]]), torch.cat([bag(cohort, 5), bag(cohort, 2)])
+    assert torch.equal(loader.batch([0], torch.float32).features[0, : len(whole)].cpu(), whole)
+    cap = PatchCap(6, np.random.RandomState(0))
+    draws = [torch.cdist(loader.batch([0], torch.float32, cap).features[0, :6].cpu(), whole).min(1) for _ in range(2)]
+    assert all(draw.values.max() < 0.01 and (draw.indices.diff() > 0).all() for draw in draws)
+    assert not torch.equal(draws[0].indices, draws[1].indices)
+
+
+def test_training_options_touch_training_alone(cohort, monkeypatch):
+    seen, loss = [], aggregators.Model.loss
+    monkeypatch.setattr(aggregators.Model, "loss", lambda self, *batch: seen.append(batch) or loss(self, *batch))
+    options = {
+        "max_patches": 4,
+        "balanced": True,
+        "train_fraction": 0.5,
+        "epochs": 30,
+        "patience": 30,
+        "precision": "fp32",
+    }
+    edit_labels(cohort, lambda table: table.assign(rare=(table.index % 6 == 0).astype(int)))
+    stored = run(cohort, targets=["rare"], train=options).predictions
+    assert (len(seen), max(int(bags.lengths) for bags, _ in seen)) == (30 * 18, 4)
+    assert np.mean([float(targets[0, 1]) for _, targets in seen]) == pytest.approx(0.5, abs=0.07)
+    (folder,) = run_folders(cohort / "out")
+    assert pd.read_csv(folder / "split.csv")["part"].value_counts().to_dict() == {
+        "train": 18,
+        "unused": 18,
+        "val": 12,
+        "test": 12,
+    }
+    model = aggregators.load(folder / "weights.safetensors")
+    whole = [model.predict(bag(cohort, SLIDES.index(slide))).probabilities[1] for slide in stored["slide_id"]]
+    np.testing.assert_allclose(whole, stored["probability"], rtol=1e-4)
+
+
+def test_balanced_sampling_replaces_the_positive_weight(cohort):
+    weights = []
+    for balanced in False, True:
+        results = run(cohort, targets=["a", "c"], train={"balanced": balanced, "per_label": True})
+        model = aggregators.load(cohort / "out" / results.runs["folder"][0] / "weights.safetensors")
+        weights.append(model.members[1].aggregator.task.positive_weight.item())
+    assert weights == pytest.approx([2, 1])

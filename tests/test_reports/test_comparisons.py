@@ -20,7 +20,9 @@ def study():
 
 
 def macro(table, **key):
-    (row,) = table.query(" and ".join(f"{k} == {v!r}" for k, v in (key | {"label": "macro"}).items())).to_dict("records")
+    (row,) = table.query(" and ".join(f"{k} == {v!r}" for k, v in (key | {"label": "macro"}).items())).to_dict(
+        "records"
+    )
     return row
 
 
@@ -87,7 +89,9 @@ def test_delong_equals_its_definition_and_counts_a_patient_once():
 def test_delong_agrees_with_the_bootstrap_on_single_runs():
     table = predictions(400, seeds=1)
     (exact,), resampled = milbench.delong(table, "a", "b").to_dict("records"), macro(milbench.compare(table))
-    assert [exact[k] for k in ("difference", "low", "high")] == pytest.approx([resampled[k] for k in ("difference", "low", "high")], abs=0.002)
+    assert [exact[k] for k in ("difference", "low", "high")] == pytest.approx(
+        [resampled[k] for k in ("difference", "low", "high")], abs=0.002
+    )
 
 
 def test_the_qlabelmil_papers_figures_are_reproduced():

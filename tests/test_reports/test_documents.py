@@ -121,7 +121,9 @@ def test_a_results_folder_adds_learning_curves_costs_failures_and_subgroups(coho
     result = cli.milbench("report", cohort / "out", "--by", "Grade", "--figures", "pdf")
     page = (folder / "report.html").read_text("utf-8")
     assert result.exit_code == 1
-    assert all(part in page for part in ['"learning"', '"costs"', "DivergenceError", "learning rate 0.01", "60 slides from 30"])
+    assert all(
+        part in page for part in ['"learning"', '"costs"', "DivergenceError", "learning rate 0.01", "60 slides from 30"]
+    )
     assert "| wild | failed |" in (folder / "tables/auroc.md").read_text("utf-8")
     assert (folder / "figures/costs_net-at-20x.pdf").read_bytes().startswith(b"%PDF")
     assert set(pd.read_csv(folder / "subgroups.csv")["subgroup"]) == {"low", "mid", "high"}
@@ -129,7 +131,11 @@ def test_a_results_folder_adds_learning_curves_costs_failures_and_subgroups(coho
     (folder / "mine.txt").touch()
     run(cohort, names=["mean"])
     assert "wild" not in (folder / "report.html").read_text("utf-8")
-    assert [(folder / name).exists() for name in ("subgroups.csv", "figures/costs_net-at-20x.pdf", "mine.txt")] == [False, False, True]
+    assert [(folder / name).exists() for name in ("subgroups.csv", "figures/costs_net-at-20x.pdf", "mine.txt")] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_a_grid_in_which_everything_failed_still_has_a_report(cohort):
@@ -167,10 +173,14 @@ def test_several_data_sets_get_the_dq_mil_layout_and_friedmans_test(tmp_path, in
         lambda table, file: table.rename(columns=str.upper).assign(PART=table["part"].str.title()).to_csv(file),
         lambda table, file: table.assign(target=table["target"] == 1).to_csv(file),
         lambda table, file: pd.concat([table, table.assign(part="train")]).to_csv(file),
-        lambda table, file: file.write_text("Our results\n\n" + table.to_csv(index=False).replace("\n", "\n\n,,\n" + "," * 9 + "\n")),
+        lambda table, file: file.write_text(
+            "Our results\n\n" + table.to_csv(index=False).replace("\n", "\n\n,,\n" + "," * 9 + "\n")
+        ),
     ],
 )
 def test_predictions_as_other_pipelines_save_them(save, tmp_path):
     table = grid({"a": 0, "b": 0}, patients=40, seeds=2, backbones=["r18"])
     save(table, tmp_path / "file.csv")
-    pd.testing.assert_frame_equal(milbench.leaderboard(tmp_path / "file.csv"), milbench.leaderboard(table), check_exact=True)
+    pd.testing.assert_frame_equal(
+        milbench.leaderboard(tmp_path / "file.csv"), milbench.leaderboard(table), check_exact=True
+    )

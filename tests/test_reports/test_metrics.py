@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 
 import milbench
 from milbench.reports.operating_points import platt_scaling
-from support.predictions import Simulation
 from milbench.reports.stats import metrics
+from support.predictions import Simulation
 
 
 @st.composite

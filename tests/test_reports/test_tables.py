@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import milbench
-from milbench.reports.stats.inference import SeedMean, estimate, holm
 from milbench.reports.render.spreadsheet import unescape, write_csv
+from milbench.reports.stats.inference import SeedMean, estimate, holm
 from support.predictions import predictions
 
 
@@ -36,7 +36,9 @@ def test_value_is_the_mean_over_seeds_and_folds_without_pooling():
     table.loc[table["fold"] == 1, "probability"] /= 10
     runs = table.query("aggregator == 'a'").groupby(["seed", "fold"])
     found = row(milbench.leaderboard(table))
-    assert found["value"] == pytest.approx(np.mean([roc_auc_score(run["target"], run["probability"]) for _, run in runs]))
+    assert found["value"] == pytest.approx(
+        np.mean([roc_auc_score(run["target"], run["probability"]) for _, run in runs])
+    )
     assert 0 < found["low"] < found["value"] < found["high"] < 1
     assert (found["seeds"], found["folds"], found["patients"]) == (3, 2, 100)
 
@@ -84,7 +86,9 @@ def test_perfect_scores_and_tied_seeds_keep_their_uncertainty():
 def test_patients_get_their_mean_probability_and_any_positive_label():
     table = predictions()
     table.loc[table["slide_id"].str.endswith("1"), "target"] = 0
-    patients = table.query("aggregator == 'a'").groupby(["seed", "patient_id"]).agg({"target": "max", "probability": "mean"})
+    patients = (
+        table.query("aggregator == 'a'").groupby(["seed", "patient_id"]).agg({"target": "max", "probability": "mean"})
+    )
     expected = np.mean([roc_auc_score(run["target"], run["probability"]) for _, run in patients.groupby("seed")])
     assert row(milbench.leaderboard(table, level="patient"))["value"] == pytest.approx(expected)
 
@@ -102,13 +106,19 @@ def test_a_subgroup_is_scored_like_its_rows_alone():
 def test_ranks_have_ranges_and_respect_the_metrics_direction():
     board = milbench.leaderboard(predictions(500, 5, [("weak", -1.0), ("a", 0.0), ("b", 0.0)]))
     for metric in "auroc", "log_loss":
-        ranges = {name: [row(board, name, metric=metric)[k] for k in ("rank_low", "rank_high", "tied_with_best")] for name in ("a", "b", "weak")}
+        ranges = {
+            name: [row(board, name, metric=metric)[k] for k in ("rank_low", "rank_high", "tied_with_best")]
+            for name in ("a", "b", "weak")
+        }
         assert ranges == {"a": [1, 2, True], "b": [1, 2, True], "weak": [3, 3, False]}
 
 
 def test_without_a_positive_class_only_symmetric_metrics_are_given():
     table = predictions().assign(positive_is_known=False)
-    board, swapped = milbench.leaderboard(table), table.assign(target=1 - table["target"], probability=1 - table["probability"])
+    board, swapped = (
+        milbench.leaderboard(table),
+        table.assign(target=1 - table["target"], probability=1 - table["probability"]),
+    )
     assert "f1" not in set(board["metric"])
     np.testing.assert_allclose(board["value"], milbench.leaderboard(swapped)["value"])
     with pytest.raises(milbench.InputError, match="Set positive"):

@@ -1,0 +1,1 @@
+"""Reading and checking everything that a study names, before any training."""

@@ -1,0 +1,90 @@
+"""One slide's features, and what every reader's result must satisfy."""
+
+import math
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from milbench.datasets.errors import DataError
+
+MAX_PATCHES = 2_000_000
+MAX_DIM = 65_536
+MAX_VALUES = 2**32
+
+Contents = tuple[NDArray[Any], Any]
+"""Features, and coordinates or None."""
+
+
+@dataclass(frozen=True)
+class Bag:
+    features: NDArray[np.floating]
+    """[N, D], contiguous and finite: float16 if it was stored so, else float32."""
+    coords: NDArray[np.float64] | None
+
+
+@dataclass(frozen=True)
+class BagRef:
+    """The one interface of all layouts: a bag that has been found but not read."""
+
+    name: str
+    """For messages."""
+    stamp: str
+    """Changes whenever the bag does."""
+    load: Callable[[], Contents]
+    size: int = 0
+
+    def read(self) -> Bag:
+        try:
+            return _validated(*self.load())
+        except DataError as error:
+            cause = str(error).removeprefix(f"{self.name} ").partition(". ")[0]
+        except pickle.UnpicklingError:
+            cause = "is damaged, or holds objects other than tensors, which are never loaded"
+        # The libraries behind the formats raise all sorts of errors on damaged files.
+        except Exception as error:
+            cause = f"cannot be read ({str(error).partition('. ')[0].strip() or type(error).__name__})"
+        raise DataError(f"{self.name} {' '.join(cause.split())}.")
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    """Readers call this with the file's header, before any value is read."""
+    if 0 in shape:
+        raise DataError("is empty")
+    if len(shape) != 2 and not (len(shape) == 3 and shape[0] == 1):
+        kind = ", as a slide-level embedding has" if len(shape) == 1 else ""
+        raise DataError(f"has the shape {list(shape)}{kind}, where a bag is [patches, features]")
+    if shape[-2] > MAX_PATCHES or shape[-1] > MAX_DIM or math.prod(shape) > MAX_VALUES:
+        raise DataError(
+            f"has the shape {list(shape)}, past the limit of {MAX_PATCHES:,} patches, {MAX_DIM:,} features and "
+            f"{MAX_VALUES:,} values in a bag"
+        )
+
+
+def _validated(features: NDArray[Any], coords: Any) -> Bag:
+    check_shape(features.shape)
+    if features.dtype.kind not in "fiub":
+        raise DataError(f"holds {features.dtype} values, not real numbers")
+    with np.errstate(over="ignore"):
+        features = np.ascontiguousarray(features, np.float16 if features.dtype == np.float16 else np.float32)
+    features = features.reshape(features.shape[-2:])
+    if not _all_finite(features):
+        raise DataError(f"holds NaN or infinite features, first in patch {np.isfinite(features).all(1).argmin()}")
+    if coords is not None:
+        coords = np.ascontiguousarray(np.reshape(coords, (-1, np.shape(coords)[-1])), np.float64)
+        if len(coords) != len(features):
+            raise DataError(f"has {len(features)} patches but {len(coords)} coordinates")
+    return Bag(features, coords)
+
+
+def _all_finite(features: NDArray[np.floating]) -> bool:
+    """As integers, the values that are not finite are the largest of their sign. This needs no second array."""
+    infinities = np.array([np.inf, -np.inf], features.dtype)
+    signed, unsigned = f"i{features.itemsize}", f"u{features.itemsize}"
+    return bool(
+        features.view(signed).max() < infinities.view(signed)[0]
+        and features.view(unsigned).max() < infinities.view(unsigned)[1]
+    )

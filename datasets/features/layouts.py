@@ -1,0 +1,156 @@
+"""Where a feature source keeps its bags: a folder of files, one file for all, or memory."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from milbench.datasets.errors import DataError, near_match
+from milbench.datasets.features.bag import BagRef, Contents
+from milbench.datasets.features.files import READERS, as_array, read_coords, read_h5
+from milbench.datasets.identifiers import slide_name
+from milbench.datasets.tables.delimited import reading
+from milbench.datasets.tables.numeric import read_instances
+
+Source = Path | Mapping[str, Any]
+Listed = Iterator[tuple[str, BagRef]]
+"""Bags with their names, which are paths relative to a folder."""
+
+_SLIDEFLOW_INDEXES = (".index.npz", ".index.npy")
+
+
+def describe(source: Source) -> str:
+    return str(source) if isinstance(source, Path) else "The bags in memory"
+
+
+def list_bags(source: Source) -> list[tuple[str, BagRef]]:
+    if not isinstance(source, Path):
+        return list(_in_memory(source))
+    if source.is_dir():
+        found = list(_in_folder(source))
+    elif not source.exists():
+        raise DataError(f"{source} does not exist. Check path under [[features]].")
+    else:
+        with reading(source):
+            found = list(
+                _in_groups(source) if source.suffix.lower() in (".h5", ".hdf5") else _in_instance_table(source)
+            )
+    if not found:
+        raise DataError(
+            f"{source} holds no bags. Under [[features]], path is a folder of {', '.join(READERS)} files, "
+            "or an HDF5 file with a group per slide."
+        )
+    return found
+
+
+def find_bags(source: Source, slides: Sequence[str]) -> tuple[dict[str, BagRef], dict[str, str]]:
+    """Each slide's bag, and what is wrong for those that have none."""
+    bags: defaultdict[str, list[tuple[str, BagRef]]] = defaultdict(list)
+    for path, bag in list_bags(source):
+        for name in {slide_name(path), slide_name(path.rpartition("/")[2])}:
+            bags[name.casefold()].append((name, bag))
+    unclaimed = {each[0][0] for key, each in bags.items() if "/" not in key} - set(slides)
+    found, missing, doubled = {}, dict[str, str](), []
+    for slide in slides:
+        candidates = bags.get(slide.casefold()) or bags.get(slide.replace("\\", "/").rpartition("/")[2].casefold(), [])
+        candidates = [each for each in candidates if each[0] == slide] or candidates
+        if len(candidates) == 1:
+            found[slide] = candidates[0][1]
+        elif candidates:
+            doubled.append(f"{slide!r}: {' and '.join(sorted(bag.name for _, bag in candidates))}")
+        else:
+            hint = near_match(slide, unclaimed) if len(missing) < 10 else ""
+            missing[slide] = f"{describe(source)} has no features for slide {slide!r}.{hint}"
+    if doubled:
+        raise DataError(
+            f"{len(doubled)} of the slides have several files, such as {doubled[0]}. Point path at a folder that "
+            "holds one for each."
+        )
+    return found, missing
+
+
+def _stamp(path: str | Path) -> tuple[str, int]:
+    """ctime also notices a copy that preserves the modification time."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 (called for every file at every start)
+    except OSError:
+        return "unreadable", 0
+    return f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}", stat.st_size
+
+
+def _feature_folder(folder: Path) -> Path:
+    """CLAM keeps each bag twice, and torchmil keeps coordinates and patch labels under the bags' names."""
+    twins = [each for each in (folder / "h5_files", folder / "pt_files") if each.is_dir()]
+    if twins:
+        return max(twins, key=lambda each: sum(1 for _ in each.iterdir()))
+    return folder / "features" if (folder / "features").is_dir() and (folder / "coords").is_dir() else folder
+
+
+def _in_folder(folder: Path) -> Listed:
+    root, visited = _feature_folder(folder), set()
+    for parent, children, names in os.walk(root, followlinks=True):
+        here = Path(parent)
+        if (real := here.resolve()) in visited:
+            children.clear()
+            continue
+        visited.add(real)
+        prefix, siblings = "".join(f"{part}/" for part in here.relative_to(root).parts), set(names)
+        coords_folder = next(
+            (each.with_name("coords") for each in (real, *real.parents[:1]) if each.name == "features"), None
+        )
+        for name in names:
+            stem, dot, suffix = name.rpartition(".")
+            if f"{dot}{suffix}".lower() not in READERS or name.startswith("._") or name.endswith(_SLIDEFLOW_INDEXES):
+                continue
+            path, sidecars = (
+                f"{parent}{os.sep}{name}",
+                [here / f"{stem}{end}" for end in _SLIDEFLOW_INDEXES if stem + end in siblings],
+            )
+            if coords_folder and suffix == "npy" and (coords_folder / name).exists():
+                sidecars.append(coords_folder / name)
+            stamp, size = _stamp(path)
+            stamp += "".join(f" {_stamp(sidecar)[0]}" for sidecar in sidecars[:1])
+            yield prefix + name, BagRef(path, stamp, partial(_read_file, path, *sidecars[:1]), size)
+
+
+def _read_file(name: str, sidecar: Path | None = None) -> Contents:
+    features, coords = READERS[Path(name).suffix.lower()](Path(name))
+    return features, read_coords(sidecar) if sidecar else coords
+
+
+def _in_groups(path: Path) -> Listed:
+    """ACMIL's layout: one HDF5 file with a group per slide."""
+    import h5py
+
+    stamp, _ = _stamp(path)
+    with h5py.File(path, "r", locking=False) as file:
+        groups = [name for name in file if file.get(name, getclass=True) is h5py.Group]
+    return (
+        (name, BagRef(f"{path}, group {name},", f"{stamp} {name}", partial(read_h5, path, name))) for name in groups
+    )
+
+
+def _in_instance_table(path: Path) -> Listed:
+    stamp, _ = _stamp(path)
+    for name, (_, features) in read_instances(path).items():
+        yield name, BagRef(f"{path}, bag {name},", f"{stamp} {name}", partial(_given, features))
+
+
+def _in_memory(bags: Mapping[str, Any]) -> Listed:
+    for name, features in bags.items():
+        load = partial(_given, features)
+        try:
+            array = np.ascontiguousarray(_given(features)[0])
+            stamp = f"{array.shape} {array.dtype} {xxhash.xxh3_128_hexdigest(array.data)}"
+        except (ValueError, TypeError):
+            stamp = "unreadable"
+        yield str(name), BagRef(f"The bag {name!r} in memory", stamp, load)
+
+
+def _given(features: Any) -> Contents:
+    return as_array(features), None

@@ -1,0 +1,1 @@
+"""Splits of a cohort into training, validation and test slides that never divide a patient."""

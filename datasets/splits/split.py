@@ -1,0 +1,71 @@
+"""A split, and the checks that every split must pass."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from milbench.datasets.cohort import PARTS, Cohort
+from milbench.datasets.errors import DataError, some
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Positions in the cohort, ascending. An imported split may leave slides out."""
+
+    train: Indices
+    val: Indices
+    test: Indices
+
+    @property
+    def parts(self) -> dict[str, Indices]:
+        return dict(zip(PARTS, (self.train, self.val, self.test), strict=True))
+
+    def part_of(self, slides: int, unused: str = "unused") -> NDArray[np.object_]:
+        parts = np.full(slides, unused, object)
+        for part, rows in self.parts.items():
+            parts[rows] = part
+        return parts
+
+
+def straddling(split: Split, groups: Sequence[str]) -> dict[str, list[str]]:
+    """The groups that lie in more than one part, with those parts in order."""
+    parts: defaultdict[str, list[str]] = defaultdict(list)
+    for part, rows in split.parts.items():
+        for group in {groups[row] for row in rows.tolist()}:
+            parts[group].append(part)
+    return {group: parts[group] for group in sorted(parts) if len(parts[group]) > 1}
+
+
+def without_leaks(split: Split, groups: Sequence[str], unit: str, source: str, *, repair: bool) -> Split:
+    """Refuse groups that lie in several parts, or with `repair` keep each only in the last of them."""
+    shared = straddling(split, groups)
+    if shared and not repair:
+        named = [f"{group} ({' and '.join(parts)})" for group, parts in shared.items()]
+        raise DataError(
+            f"{source} puts a {unit} in more than one part, which would leak into the scores: {some(named, 50)}. "
+            "Set repair = true under [split] to drop them from the earlier part."
+        )
+    kept = ([shared.get(groups[row], [part])[-1] == part for row in rows] for part, rows in split.parts.items())
+    return Split(*(rows[np.array(keep, bool)] for rows, keep in zip(split.parts.values(), kept, strict=True)))
+
+
+def check_trainable(cohort: Cohort, split: Split, source: str, *, needs_test: bool = True) -> None:
+    """Refuse a split with an empty part, or with no label that can be both learned and selected on."""
+    remedy = "Add patients, or change [split]."
+    if empty := [part for part, rows in split.parts.items() if not len(rows) and (needs_test or part != "test")]:
+        raise DataError(f"{source}: the split has no {' and no '.join(empty)} slides. {remedy}")
+    values = cohort.targets.values
+    if not (has_both_classes(values[split.train]) & has_both_classes(values[split.val])).any():
+        raise DataError(
+            f"{source}: no label has both positive and negative slides in both training and validation, so no "
+            f"model can be trained and selected. {remedy}"
+        )
+
+
+def has_both_classes(values: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return np.asarray((values == 1).any(0) & (values == 0).any(0))

@@ -1,0 +1,92 @@
+"""Delimited text as people save it."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import charset_normalizer
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from milbench.datasets.errors import DataError
+from milbench.datasets.tables.table import Header, NumberedRows, Table, find_header, table_below
+
+DELIMITERS = ",;\t|"
+_SAMPLE_BYTES = 2**22
+_HEADER_CHARACTERS = 100_000
+
+
+def parse_table(source: str, content: bytes, expected: Sequence[str]) -> Table:
+    text, _ = decode(source, content)
+    delimiter, line, titles = _find_header(text, expected)
+    return table_below(source, _rows(text, delimiter), line, titles)
+
+
+def read_columns(path: Path, required: Sequence[str], optional: Sequence[str], varied: Sequence[str]) -> pd.DataFrame:
+    """Some columns of a table with millions of rows, as text: categorical, except for the `varied` ones."""
+    with reading(path):
+        with path.open("rb") as file:
+            start = file.read(_SAMPLE_BYTES)
+        # Cutting at a line's end splits no character.
+        text, encoding = decode(str(path), start if len(start) < _SAMPLE_BYTES else start.rpartition(b"\n")[0])
+        delimiter, line, titles = _find_header(text, required)
+        header = Header(str(path), titles)
+        wanted = {str(header.position(name)): name for name in [*required, *filter(header.has, optional)]}
+        repetitive = pa.dictionary(pa.int32(), pa.string())
+        table = pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                skip_rows=line,
+                column_names=[str(position) for position in range(len(titles))],
+                encoding=encoding,
+                block_size=_SAMPLE_BYTES,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip(f"{delimiter} ") else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types={key: pa.string() if name in varied else repetitive for key, name in wanted.items()},
+                include_columns=list(wanted),
+            ),
+        ).read_all()
+    frame: pd.DataFrame = table.rename_columns(list(wanted.values())).to_pandas(self_destruct=True)
+    empty = (frame == "").all(axis=1)
+    return frame[~empty] if empty.any() else frame
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror or error}. Check the path.") from None
+    # The libraries behind the formats raise all sorts of errors on damaged files.
+    except Exception as error:
+        raise DataError(f"{path} is not a readable table ({error}). Correct that, or save it as UTF-8 CSV.") from None
+
+
+def decode(source: str, content: bytes) -> tuple[str, str]:
+    """The text and its encoding."""
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if decoded is None:
+        raise DataError(f"{source} is not a text table. Save it as CSV in UTF-8, or as xlsx.")
+    return str(decoded), decoded.encoding
+
+
+def _rows(text: str, delimiter: str) -> NumberedRows:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    return ((reader.line_num, row) for row in reader)
+
+
+def _find_header(text: str, expected: Sequence[str]) -> tuple[str, int, list[str]]:
+    """The delimiter is the one that gives the best header."""
+    found = {each: find_header(_rows(text[:_HEADER_CHARACTERS], each), expected) for each in DELIMITERS}
+    delimiter = max(found, key=lambda each: found[each][0])
+    return delimiter, *found[delimiter][1:]

@@ -1,0 +1,93 @@
+"""A table of text cells, whatever file it came from. Nothing is ever retyped."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from milbench.datasets.errors import DataError, near_match, some
+
+MAX_BYTES = 2**28
+ROWS_ABOVE_HEADER = 50
+
+NumberedRows = Iterable[tuple[int, list[str]]]
+
+
+def header_key(name: str) -> str:
+    """What is left of a column's name without its letter case and spacing."""
+    return re.sub(r"[\s_.-]", "", name).casefold()
+
+
+def cell_key(cell: str) -> str:
+    """A value without its letter case, spacing or a spreadsheet's trailing `.0`."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(cell.split()).casefold())
+
+
+@dataclass(frozen=True)
+class Header:
+    source: str
+    """The file, for messages."""
+    titles: list[str]
+
+    def has(self, name: str) -> bool:
+        return header_key(name) in map(header_key, self.titles)
+
+    def position(self, name: str) -> int:
+        matches = [index for index, title in enumerate(self.titles) if title == name] or [
+            index for index, title in enumerate(self.titles) if header_key(title) == header_key(name)
+        ]
+        if not matches:
+            hint = near_match(name, self.titles) or " Name one of its columns, or add it."
+            raise DataError(f"{self.source} has no column {name!r}.{hint} It has: {some(self.titles, 30)}.")
+        if len(matches) > 1:
+            raise DataError(f"{self.source} has {len(matches)} columns named {name!r}. Rename or remove one.")
+        return matches[0]
+
+
+@dataclass(frozen=True)
+class Table(Header):
+    rows: list[list[str]]
+    places: list[str]
+    """Each row's file and line, for messages."""
+
+    def column(self, name: str) -> list[str]:
+        position = self.position(name)
+        return [row[position] for row in self.rows]
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        return replace(self, rows=[self.rows[row] for row in rows], places=[self.places[row] for row in rows])
+
+
+def find_header(rows: NumberedRows, expected: Sequence[str]) -> tuple[tuple[int, ...], int, list[str]]:
+    """The merit, number and cells of the first row that holds the most of the `expected` column names."""
+    wanted, candidates = set(map(header_key, expected)), [((-1, 0, 0, 0), 0, list[str]())]
+    for number, row in islice(rows, ROWS_ABOVE_HEADER + 1):
+        found, filled = len(wanted & set(map(header_key, row))), sum(bool(cell.strip()) for cell in row)
+        # With no name to go by, it is the first of the widest rows. An index column's title is empty.
+        width = 0 if found and filled > 1 else filled + (filled > 0 and not row[0])
+        candidates.append(((found * (filled > 1), width, -number, filled), number, [cell.strip() for cell in row]))
+    return max(candidates)
+
+
+def table_below(source: str, rows: NumberedRows, header_number: int, titles: list[str], unit: str = "line") -> Table:
+    """The rows that follow the header and are not empty."""
+    width, kept, places = len(titles), [], []
+    for number, row in rows:
+        cells = [cell.strip() for cell in row]
+        if number <= header_number or not any(cells):
+            continue
+        if any(cells[width:]):
+            raise DataError(
+                f"{source}, {unit} {number} has {len(cells)} cells but the header has {width}. "
+                "Name every column, and put quotes around any value that contains the separator."
+            )
+        kept.append(cells[:width] + [""] * (width - len(cells)))
+        places.append(f"{source}, {unit} {number}")
+    if not kept:
+        raise DataError(f"{source} has no rows. It needs a header, and a row for each slide below it.")
+    return Table(source, titles, kept, places)
+
+
+def require_within_limit(source: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise DataError(f"{source} holds more than the limit of 256 MiB for a table. Check the path.")

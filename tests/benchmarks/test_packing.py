@@ -1,0 +1,77 @@
+"""Packing a cohort beside just reading its bytes, and the time from a second start to the first training step."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from milbench.datasets.features.store import open_store
+from support.layouts import write_h5
+
+SLIDES = [f"s{index}" for index in range(int(os.getenv("MILBENCH_SLIDES", "5000")))]
+WRITERS = {
+    "pt": lambda path, bag: torch.save(torch.from_numpy(bag), f"{path}.pt"),
+    "npy": np.save,
+    "h5": lambda path, bag: write_h5(f"{path}.h5", features=bag),
+    "trident": lambda path, bag: write_h5(f"{path}.h5", features=bag, coords=bag[:, :2].astype(int), row_chunks=True),
+}
+UNTIL_TRAINING = """
+import os, sys
+from milbench.cli import app
+from milbench.training.step import TrainingStep
+TrainingStep.__call__ = lambda *arguments: os._exit(0)
+app(["run", sys.argv[1], "--out", sys.argv[2]])
+"""
+
+
+@pytest.fixture(scope="module", params=WRITERS)
+def features(request, tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp(request.param) / "features", np.random.default_rng(0)
+    folder.mkdir()
+    pool = rng.standard_normal((20_000, 768), np.float32)
+    for index, slide in enumerate(SLIDES):
+        WRITERS[request.param](folder / slide, pool[index:][: int(rng.lognormal(np.log(300), 0.6))].copy())
+    os.sync()
+    yield folder
+    shutil.rmtree(folder.parent)
+
+
+@pytest.mark.parametrize("form", ["read", "copy", "pack"])
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_packing(benchmark, features, cache, form):
+    store = features.parent / "store"
+
+    def read(sink=len):
+        return sum(sink(path.read_bytes()) for path in features.iterdir())
+
+    def copy():
+        store.mkdir()
+        with (store / "copy").open("wb") as file:
+            return read(file.write), os.fsync(file.fileno())
+
+    def prepare():
+        shutil.rmtree(store, ignore_errors=True)
+        os.sync()
+        for path in features.iterdir():
+            with path.open("rb") as file:
+                file.read() if cache == "warm" else os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    benchmark.group = f"{features.parent.name.rstrip('0')}, {cache} page cache"
+    work = {"read": read, "copy": copy, "pack": lambda: len(open_store(features, SLIDES, store).bags) == len(SLIDES)}
+    assert benchmark.pedantic(work[form], setup=prepare, rounds=3)
+
+
+def test_second_start(benchmark, features):
+    pd.DataFrame({"slide_id": SLIDES, "label": np.arange(len(SLIDES)) % 2}).to_csv(features.parent / "labels.csv")
+    study = features.parent / "study.toml"
+    study.write_text(
+        'data = {labels = "labels.csv", targets = "label"}\nfeatures = [{path = "features"}]\ngrid.aggregators = "abmil"'
+    )
+    benchmark.group = "second start, until the first training step"
+    command = [sys.executable, "-c", UNTIL_TRAINING, study, features.parent / "out"]
+    assert benchmark.pedantic(subprocess.call, [command], warmup_rounds=1, rounds=5) == 0

@@ -110,8 +110,7 @@ def run(
 def report(
     sources: Annotated[list[Path], typer.Argument(help="Results folders, or CSV files of predictions.")],
     out: Annotated[Path | None, typer.Option(help="Write to OUT/report instead of beside the source.")] = None,
-    level: StudyFile = Annotated[Path, typer.Argument(help="The study file, in TOML.")]
-Level = "slide",
+    level: Level = "slide",
     by: Annotated[str | None, typer.Option(help="Also score the subgroups of this column, such as site.")] = None,
     labels: Annotated[Path | None, typer.Option(help="The table with that column. By default, the study's.")] = None,
     figures: Annotated[str, typer.Option(help="Save figures as svg or pdf.")] = "svg",
@@ -129,8 +128,7 @@ def compare(
     b: Annotated[str, typer.Argument(help="Another of the same kind.")],
     metric: Annotated[str, typer.Option(help="A metric, several with commas between them, or all.")] = "auroc",
     margin: Annotated[float | None, typer.Option(help="Also test for equivalence within this margin.")] = None,
-    level: StudyFile = Annotated[Path, typer.Argument(help="The study file, in TOML.")]
-Level = "slide",
+    level: Level = "slide",
     delong: Annotated[bool, typer.Option("--delong", help="Use DeLong's test on single runs instead.")] = False,
     resamples: Resamples = 2000,
 ) -> None:

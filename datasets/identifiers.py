@@ -63,8 +63,8 @@ def read_patients(table: Table, column: str | None, slides: list[str]) -> tuple[
     candidates = [_patient_column(table, name) for name in columns]
     if len({tuple(_grouping(candidate)) for candidate in candidates}) > 1:
         raise DataError(
-            f"{table.source}: the columns {' and '.join(map(repr, columns))} could each be the patient, and they "
-            'group the slides differently. Choose one with patient = "..." under [data].'
+            f"{table.source}: the columns {' and '.join(map(repr, columns))} could each be the patient, "
+            'and they group the slides differently. Choose one with patient = "..." under [data].'
         )
     patients = candidates[0] if candidates else slides
     if [slide_name(patient).casefold() for patient in patients] == [slide.casefold() for slide in slides]:

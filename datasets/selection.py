@@ -56,7 +56,8 @@ def select(
         for column, values in filters.items():
             cells, wanted = list(map(cell_key, table.column(column))), set(map(cell_key, values))
             problems += [
-                f"{table.source}: {setting} names {value!r}, but no row has that {column}.{near_match(cell_key(value), set(cells))}"
+                f"{table.source}: {setting} names {value!r}, but no row has that {column}."
+                + near_match(cell_key(value), set(cells))
                 for value in values
                 if cell_key(value) not in cells
             ]

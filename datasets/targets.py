@@ -175,7 +175,8 @@ def _single_label(table: Table, reading: Reading, cells: list[str], like: Target
         if len(classes) > 2 or chosen not in classes:
             raise DataError(
                 f"{table.source}: positive = {reading.positive!r} must be one of exactly two classes, but {column!r} "
-                f"has {some(classes if yes_or_no else [spellings[key] for key in classes])}. Correct the labels or the setting."
+                f"has {some(classes if yes_or_no else [spellings[key] for key in classes])}. "
+                "Correct the labels or the setting."
             )
         classes.sort(key=lambda key: key == chosen)
     task, known = ("multiclass", True) if len(classes) > 2 else ("binary", yes_or_no or reading.positive is not None)

@@ -61,7 +61,7 @@ class Store:
 
 
 def open_store(source: Source, slides: Sequence[str], folder: Path | None, track: Tracker = iter) -> Store:
-    """The store of `slides`, packed into `folder` unless it holds them as they are now. Without one, nothing is kept."""
+    """Pack `slides` into `folder`, unless it holds them as they are now. Without a folder, only check them."""
     found, missing = find_bags(source, slides)
     store = _pack(found, None, track) if folder is None else _reopen(folder, found) or _rebuild(folder, found, track)
     return replace(store, source=describe(source), problems=missing | store.problems)

@@ -68,11 +68,12 @@ def _training(records: list[dict[str, Any]]) -> list[str]:
             }
         )
     }
+    in_force = {key: value for key, value in usual.items() if value is not False}
     environments = [record["environment"] for record in records]
     return [
         "No patient was in more than one of training, validation and test.",
         "Models were trained with AdamW, linear warm-up and cosine annealing, and the epoch with the best validation "
-        f"macro AUROC was tested once ({_settings({key: value for key, value in usual.items() if value is not False})}).",
+        f"macro AUROC was tested once ({_settings(in_force)}).",
         *([f"The exceptions were {listed(list(exceptions))}."] if exceptions else []),
         f"We used milbench {_values(each['packages']['milbench'] for each in environments)} with PyTorch "
         f"{_values(each['packages']['torch'] for each in environments)} on "

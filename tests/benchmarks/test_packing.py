@@ -70,7 +70,8 @@ def test_second_start(benchmark, features):
     pd.DataFrame({"slide_id": SLIDES, "label": np.arange(len(SLIDES)) % 2}).to_csv(features.parent / "labels.csv")
     study = features.parent / "study.toml"
     study.write_text(
-        'data = {labels = "labels.csv", targets = "label"}\nfeatures = [{path = "features"}]\ngrid.aggregators = "abmil"'
+        'data = {labels = "labels.csv", targets = "label"}\n'
+        'features = [{path = "features"}]\ngrid.aggregators = "abmil"'
     )
     benchmark.group = "second start, until the first training step"
     command = [sys.executable, "-c", UNTIL_TRAINING, study, features.parent / "out"]

@@ -37,7 +37,8 @@ def study(folder, names=("abmil",), targets=("a", "b", "c"), seeds=(0,), train=N
         "grid": {"aggregators": list(names), "seeds": list(seeds)},
         "train": {"epochs": 2, "lr": 1e-2} | (train or {}),
     } | sections
-    content.setdefault("aggregators", {name: small_options(name) for name in names})
+    if "aggregators" not in content:
+        content["aggregators"] = {name: small_options(name) for name in names}
     return milbench.Study(**content)
 
 

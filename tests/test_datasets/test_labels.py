@@ -175,7 +175,7 @@ def test_a_patients_bag_is_positive_if_any_slide_is_but_has_one_class(read):
     content = "slide_id,case_id,label\ns1,p,{}\ns2,p,{}\ns3,q,{}\n"
     bags, _ = read(content.format(0, 1, 0)).by_patient()
     assert (bags.members, bags.targets.values.tolist()) == ([["s1", "s2"], ["s3"]], [[0, 1], [1, 0]])
-    with pytest.raises(DataError, match="slides of different classes.*: p"):
+    with pytest.raises(DataError, match=r"slides of different classes.*: p"):
         read(content.format("a", "b", "c")).by_patient()
 
 

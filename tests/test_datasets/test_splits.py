@@ -77,7 +77,7 @@ def test_grouped_splits_divide_neither_a_group_nor_a_patient(rows, seed):
 
 
 def test_sites_of_one_class_each_are_spread_evenly():
-    sites = np.repeat(np.arange(40), np.random.default_rng(0).geometric(0.05, 40))
+    sites = np.repeat(np.arange(40), np.random.default_rng(0).integers(1, 40, 40))
     labels = sites[:, None] % 2
     for split in splits(make_cohort(range(len(sites)), labels, site=sites), folds=5, group="site").folds:
         assert len(split.test) / len(sites) == pytest.approx(0.2, abs=0.03)

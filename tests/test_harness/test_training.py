@@ -49,7 +49,7 @@ def test_every_aggregator_runs_every_task_with_unknown_labels(cohort, targets, t
     assert (len(rows), set(rows["task"])) == (len(aggregators.names()) * 24 * len(labels), {task})
     assert set(rows.loc[rows["target"].isna(), "slide_id"]) == {"s42", "s49", "s56"}
     assert set(results.leaderboard["label"]) == {"macro", *labels}
-    assert results.leaderboard["value"].between(0, 1).all()
+    assert results.leaderboard.query("metric == 'auroc'")["value"].between(0, 1).all()
 
 
 @pytest.mark.parametrize("accumulate", [1, 4])

@@ -142,7 +142,10 @@ def test_compare_finds_a_real_gap_and_none_between_copies():
         (lambda table: table.assign(probability=table["probability"] * 2), r"no probability in \[0, 1\]"),
         (lambda table: table.assign(target=table["target"] * 2), "other than 0 or 1"),
         (lambda table: table.assign(target=table["target"].where(table["seed"] > 0, 0)), "contradict"),
-        (lambda table: pd.concat([table, table.assign(part="val")]), "same slides in validation and test"),
+        (
+            lambda table: pd.concat([table.assign(part=part) for part in ("val", "test")]),
+            "same slides in validation and test",
+        ),
         (lambda table: table.assign(patient_id=table["seed"]), "another patient"),
         (lambda table: table[1:], "seeds of 'a' were scored on different slides"),
         (lambda table: table.query("aggregator == 'a' or slide_id != 's0'"), "'a' and 'b' were scored on different"),

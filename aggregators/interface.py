@@ -49,7 +49,6 @@ class Aggregator(nn.Module, ABC):
 
     options_type: ClassVar[type[Options]]
     order_invariant: ClassVar[bool] = True
-    __call__: Callable[[Bags], Output]
 
     def __init__(self, dim: int, task: Task, options: Any) -> None:
         super().__init__()

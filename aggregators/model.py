@@ -1,7 +1,7 @@
 """A ready-to-use model: input preparation, then an aggregator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,8 +52,6 @@ class Predictor(nn.Module, ABC):
 class Model(Predictor):
     """Optional standardisation, an optional meta-embedder, and one aggregator."""
 
-    __call__: Callable[[Bags], Output]
-
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
@@ -76,7 +74,8 @@ class Model(Predictor):
         features = features.to(PRECISIONS[self.blueprint.precision])
         if self.embedder:
             features = self.embedder(features)
-        return self.aggregator(Bags(features, bags.lengths))
+        output: Output = self.aggregator(Bags(features, bags.lengths))
+        return output
 
     def loss(self, bags: Bags, targets: Tensor) -> Tensor:
         """Each bag's whole training loss, [B]."""

@@ -16,9 +16,10 @@ class Problems:
 
     @contextmanager
     def catching(self, *kinds: type[Exception], prefix: str = "") -> Iterator[None]:
+        kinds += (InputError,)
         try:
             yield
-        except (InputError, *kinds) as error:
+        except kinds as error:
             self._messages += [prefix + line for line in str(error).splitlines()]
 
     def raise_any(self) -> None:

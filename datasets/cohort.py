@@ -88,7 +88,7 @@ class Cohort:
                 "slide_id": [self.slides[row] for row in rows for _ in columns],
                 "patient_id": [self.patients[row] for row in rows for _ in columns],
                 "label": [self.targets.names[column] for column in columns] * len(rows),
-                "target": pd.array(self.targets.values[np.ix_(rows, columns)].ravel(), dtype="Int8"),
+                "target": pd.Series(self.targets.values[rows][:, columns].ravel()).astype("Int8"),
             }
         )
 

@@ -50,9 +50,8 @@ def read_slides(table: Table, column: str) -> list[str]:
         if not slide:
             problems.append(f"{table.places[row]}: {column!r} is empty. Fill it in or remove the row.")
         elif (first := first_row.setdefault(slide, row)) != row:
-            problems.append(
-                f"{table.places[row]}: slide {slide!r} is on {table.places[first].rpartition(', ')[2]} too. Keep one row."
-            )
+            earlier = table.places[first].rpartition(", ")[2]
+            problems.append(f"{table.places[row]}: slide {slide!r} is on {earlier} too. Keep one row.")
     refuse_any(problems)
     return slides
 

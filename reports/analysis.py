@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ class Options:
 
 
 class Analysis:
-    def __init__(self, predictions: pd.DataFrame, options: Options, roster: Sequence[Mapping[str, str]] = ()) -> None:
+    def __init__(self, predictions: pd.DataFrame, options: Options, roster: Sequence[Mapping[Any, str]] = ()) -> None:
         """`roster` names aggregators and settings that belong in the tables even if they have no predictions."""
         self.options, self.table, self._roster = options, checked(predictions), roster
         panels = [panel.by_patient() if options.level == "patient" else panel for panel in panels_of(self.table)]

@@ -37,16 +37,12 @@ class Findings:
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
         settings = [contest for contest in self._contests if not contest.overall]
-        board, runs = leaderboard(settings, self.analysis.validation_entrants), self.provenance.runs
-        if runs.empty:
-            return board
-        costs = runs.assign(failed_runs=runs["status"] == "failed").groupby(AXES, as_index=False).agg(COSTS)
-        return board.merge(costs, on=AXES, how="left")
+        return self._with_costs(leaderboard(settings, self.analysis.validation_entrants), AXES)
 
     @cached_property
     def overall(self) -> pd.DataFrame:
         """The leaderboard of the mean over settings. Empty if there is one setting."""
-        return leaderboard(contest for contest in self._contests if contest.overall)
+        return self._with_costs(leaderboard(contest for contest in self._contests if contest.overall), ["aggregator"])
 
     @cached_property
     def headline(self) -> pd.DataFrame:
@@ -75,6 +71,13 @@ class Findings:
             return self.provenance.cohort
         table = self.analysis.table
         return table.loc[~table.duplicated(["slide_id", "label"]), ["slide_id", "patient_id", "label", "target"]]
+
+    def _with_costs(self, board: pd.DataFrame, key: list[str]) -> pd.DataFrame:
+        runs = self.provenance.runs
+        if runs.empty or board.empty:
+            return board
+        costs = runs.assign(failed_runs=runs["status"] == "failed").groupby(key, as_index=False).agg(COSTS)
+        return board.merge(costs, on=key, how="left")
 
     @cached_property
     def _contests(self) -> list[Contest]:

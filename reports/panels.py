@@ -50,12 +50,12 @@ class Panel:
         (folds, patients), owner = np.unique([self.folds, self.patients], axis=1, return_inverse=True)
         known, owner = ~np.isnan(self.targets), owner.ravel()
         targets = np.full((len(self.labels), len(folds)), np.nan)
-        np.fmax.at(targets, (slice(None), owner), self.targets)
+        np.fmax.at(targets.T, owner, self.targets.T)
         if self.single_label:
             targets[:, targets.sum(0) != 1] = np.nan
         totals, counts = np.zeros((*self.probabilities.shape[:2], len(folds))), np.zeros_like(targets)
-        np.add.at(totals, (slice(None), slice(None), owner), np.where(known[:, None], self.probabilities, 0))
-        np.add.at(counts, (slice(None), owner), known)
+        np.add.at(totals.T, owner, np.where(known[:, None], self.probabilities, 0).T)
+        np.add.at(counts.T, owner, known.T)
         means = totals / np.maximum(counts, 1)[:, None]
         return replace(self, folds=folds, cases=patients, patients=patients, targets=targets, probabilities=means)
 
@@ -71,11 +71,8 @@ def panels_of(table: pd.DataFrame) -> list[Panel]:
     """The panels of a checked table, in the order in which they appear."""
     columns, label_order = [*AXES, "part"], list(table["label"].unique())
     return [
-        _panel(dict(zip(columns, map(str, key), strict=True)), table.iloc[rows], label_order)
-        for key, rows in sorted(
-            table.groupby(columns, observed=True).indices.items(),  # type: ignore[arg-type]
-            key=lambda group: group[1][0],
-        )
+        _panel(dict(zip(columns, map(str, key), strict=True)), table.iloc[rows.index], label_order)
+        for key, rows in table[columns].groupby(columns, observed=True, sort=False)
     ]
 
 

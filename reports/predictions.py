@@ -36,7 +36,7 @@ def as_text(column: "pd.Series[str]", clean: Callable[[str], str] = str.strip) -
 
 
 def codes(column: "pd.Series[str]") -> NDArray[np.int32]:
-    return column.cat.codes.to_numpy(np.int32)
+    return np.asarray(column.cat.codes, np.int32)
 
 
 def checked(predictions: pd.DataFrame) -> pd.DataFrame:
@@ -92,7 +92,7 @@ def _probabilities(column: "pd.Series[str]") -> "pd.Series[float]":
     return text.where(is_number).astype("float64[pyarrow]").astype(float)
 
 
-def _differs_within(groups: NDArray[np.int64], values: NDArray[np.integer]) -> NDArray[np.bool_]:
+def _differs_within(groups: NDArray[np.integer], values: NDArray[np.integer]) -> NDArray[np.bool_]:
     group, distinct = pd.factorize(groups)
     any_value = np.empty(len(distinct), values.dtype)
     any_value[group] = values

@@ -25,7 +25,9 @@ def score_matrix(table: pd.DataFrame, metric: str, label: str) -> pd.DataFrame:
         matrix = table if numeric else table.set_index(table.columns[0])
     if min(matrix.shape) < 2 or matrix.columns.has_duplicates:
         raise PredictionsError("Ranking needs at least two data sets and two aggregators, each named once. Add more.")
-    numbers = matrix.apply(lambda column: pd.to_numeric(column.astype(str).str.replace(",", "."), errors="coerce"))
+    numbers: pd.DataFrame = matrix.apply(
+        lambda column: pd.to_numeric(column.astype(str).str.replace(",", "."), errors="coerce")
+    )
     for row, column in zip(*numbers.isna().to_numpy().nonzero(), strict=True):
         raise PredictionsError(
             f"{matrix.columns[column]!r} has no numeric score for {matrix.index[row]!r}. Fill it in, or remove "

@@ -17,8 +17,8 @@ class _SelectiveScan(torch.autograd.Function):
         # Imported on first use: numba is slow to load, and Triton ships only with torch's CUDA builds.
         ctx.kernel = import_module(f"{__name__}.{kernel}")
         operands = tuple(operand.detach().contiguous() for operand in operands)
-        outputs: Tensor
-        outputs, chunk_states = ctx.kernel.forward(*operands)
+        results: tuple[Tensor, Tensor] = ctx.kernel.forward(*operands)
+        outputs, chunk_states = results
         ctx.save_for_backward(chunk_states, *operands)
         return outputs
 

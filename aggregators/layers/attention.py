@@ -23,7 +23,7 @@ def merge_heads(x: Tensor) -> Tensor:
 
 def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor | None = None) -> Tensor:
     """softmax(q kᵀ / √d), [B, H, Q, N], over the keys where mask [B, N] is true."""
-    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+    scores: Tensor = (queries * queries.shape[-1] ** -0.5) @ keys.mT
     if mask is not None:
         scores = scores + torch.where(mask, 0, -torch.inf).to(scores.dtype)[:, None, None]
     return scores.softmax(-1)

@@ -1,6 +1,5 @@
 """DQ-MIL-SD (Holdenried-Krafft et al. 2023), the dual-query Perceiver, and the paper's ablations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -90,8 +89,6 @@ class PathOutput(Output):
 
 class Path(nn.Module):
     """Latents → cross-attention to the bag → feed-forward → blocks → mean → head."""
-
-    __call__: Callable[[PatchAttention, NormedPatches], PathOutput]
 
     def __init__(self, options: PathOptions, outputs: int, perceiver: PerceiverOptions | None = None) -> None:
         """Without `perceiver` this is the MIL path: one latent, no norm on it, and no attention dropout."""

@@ -97,7 +97,8 @@ class ResultsFolder:
             raise InputError(f"{self.path} holds no milbench results. Name the folder given to `milbench run --out`.")
         stored = _read_json(self._manifest)
         del stored["format_version"]
-        return Manifest(**stored | {"runs": [RunId(**run) for run in stored["runs"]]})
+        stored["runs"] = [RunId(**run) for run in stored["runs"]]
+        return Manifest(**stored)
 
     def write_manifest(self, manifest: Manifest, cohort: pd.DataFrame) -> None:
         with atomic_file(self.path / "cohort.parquet") as file:

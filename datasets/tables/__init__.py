@@ -70,7 +70,7 @@ def _read_xlsx(path: Path, expected: Sequence[str]) -> Table:
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
 
         def rows(index: int) -> NumberedRows:
-            sheets[index].reset_dimensions()  # type: ignore[attr-defined]
+            sheets[index].reset_dimensions()  # Some writers record wrong ones, which would cut the sheet short.
             return enumerate((list(map(_text, row)) for row in sheets[index].iter_rows(values_only=True)), 1)
 
         headers = [find_header(rows(index), expected) for index in range(len(sheets))]

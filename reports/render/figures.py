@@ -95,7 +95,7 @@ def _matching(table: pd.DataFrame, key: dict[str, str]) -> pd.DataFrame:
 
 def _forest(rows: pd.DataFrame, pairs: pd.DataFrame, colors: Palette) -> Figure:
     names = list(rows["aggregator"])
-    figure, (scores, gaps) = canvas.panels(2, left=0.3 + canvas.text_inches(names), size=(3.4, 0.3 * len(names) + 0.3))
+    figure, (scores, gaps) = canvas.panels(2, left=0.3 + canvas.text_inches(names), size=(2.7, 0.3 * len(names) + 0.3))
     for height, row in enumerate(rows.to_dict("records")):
         marks = [(scores, row["value"], row)]
         marks += [
@@ -109,7 +109,7 @@ def _forest(rows: pd.DataFrame, pairs: pd.DataFrame, colors: Palette) -> Figure:
     gaps.set(xlabel=f"Difference from {short(names[0])}", yticks=[])
     for axes in scores, gaps:
         axes.set_ylim(len(names) - 0.5, -0.5)
-        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.grid(axis="x", color="0.92")
     return figure
 

@@ -65,7 +65,7 @@ def _table(rows: pd.DataFrame) -> str:
     lines = []
     for row in ranking.to_dict("records"):
         name = row["aggregator"]
-        title = f"{name} ({row['failed_runs']} failed)" if row.get("failed_runs") else name
+        title = f"{name} ({row['failed_runs']:.0f} failed)" if row.get("failed_runs", 0) > 0 else name
         for label in wording.shown_labels(rows) if row["seeds"] else [MACRO]:
             scores = [wording.score(cells.get((name, label, metric))) for metric in _SHOWN]
             if label == MACRO:

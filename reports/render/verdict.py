@@ -53,7 +53,7 @@ def sentence(row: Row, *, macro: bool) -> str:
         return (
             f"{a} and {b} cannot be compared in {metric}{scope}: it is undefined for one of them, or its runs failed."
         )
-    figures = f"{row['value_a']:.3f} against {row['value_b']:.3f}"
+    figures = f"{row['value_a']:.4f} against {row['value_b']:.4f}"
     if pd.isna(row["p"]):
         return (
             f"{a} and {b} score {figures} in {metric}{scope}. A class has fewer than {MIN_CLASS_PATIENTS} patients, "
@@ -62,7 +62,8 @@ def sentence(row: Row, *, macro: bool) -> str:
     p = wording.p_value(row["p_adjusted"])
     evidence = f"{figures}, a difference of {_gap(row, '95% interval ')}, Holm's p {p if p[0] == '<' else f'= {p}'}"
     if row["p_adjusted"] >= ALPHA:
-        return f"This study does not show that {a} and {b} differ in {metric}{scope}: {evidence}."
+        alone = " The interval excludes zero only before correcting for the other pairs." * bool(row["p"] < ALPHA)
+        return f"This study does not show that {a} and {b} differ in {metric}{scope}: {evidence}.{alone}"
     better = (row["difference"] > 0) == METRICS[row["metric"]].higher_is_better
     return f"{a} is {'better' if better else 'worse'} than {b} in {metric}{scope}: {evidence}."
 
@@ -79,7 +80,7 @@ def _power(row: Row) -> list[str]:
         return []
     seeds, patients = row["detectable_twice_the_seeds"], row["detectable_twice_the_patients"]
     reach = (
-        f"The smallest difference that it could have detected is {row['detectable']:.3f} "
+        f"The smallest difference that it could have detected is {row['detectable']:.4f} "
         f"({POWER:.0%} power, before correction)."
     )
     if min(row["seeds_a"], row["seeds_b"]) == 1:
@@ -87,7 +88,7 @@ def _power(row: Row) -> list[str]:
     return [
         reach,
         f"More {'seeds' if seeds < patients else 'patients'} would help most: twice the seeds would bring that to "
-        f"about {seeds:.3f}, and twice the test patients to about {patients:.3f}.",
+        f"about {seeds:.4f}, and twice the test patients to about {patients:.4f}.",
     ]
 
 
@@ -112,11 +113,11 @@ def _where(row: Row) -> str:
 
 
 def _number(value: float, undefined: str = "undefined") -> str:
-    return undefined if pd.isna(value) else f"{value:.3f}"
+    return undefined if pd.isna(value) else f"{value:.4f}"
 
 
 def _gap(row: Row, preface: str = "") -> str:
     if pd.isna(row["difference"]):
         return "undefined"
-    bounds = "" if pd.isna(row["low"]) else f" ({preface}{row['low']:+.3f} to {row['high']:+.3f})"
-    return f"{row['difference']:+.3f}{bounds}"
+    bounds = "" if pd.isna(row["low"]) else f" ({preface}{row['low']:+.4f} to {row['high']:+.4f})"
+    return f"{row['difference']:+.4f}{bounds}"

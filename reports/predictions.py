@@ -16,6 +16,7 @@ AXES = ["aggregator", "backbone", "magnification"]
 MACRO = "macro"
 
 _PARTS = dict.fromkeys(["val", "valid", "validation"], "val") | dict.fromkeys(["test", "testing"], "test")
+_ROWS_AT_ONCE = 200_000
 _TRAINING = ["train", "training"]
 _TARGETS = (
     dict.fromkeys(["1", "1.0", "1,0", "true", "yes"], 1.0)
@@ -87,9 +88,13 @@ def _probabilities(column: "pd.Series[str]") -> "pd.Series[float]":
     """NaN where a cell is no number. In [0, 1] a comma can only be the decimal mark."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
-    text = column.astype("string[pyarrow]").str.strip().str.replace(",", ".", regex=False)
-    is_number = text.str.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", na=False)
-    return text.where(is_number).astype("float64[pyarrow]").astype(float)
+    numbers = np.empty(len(column))
+    for start in range(0, len(column), _ROWS_AT_ONCE):
+        text = column.iloc[start : start + _ROWS_AT_ONCE].astype("string[pyarrow]")
+        text = text.str.strip().str.replace(",", ".", regex=False)
+        is_number = text.str.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", na=False)
+        numbers[start : start + _ROWS_AT_ONCE] = text.where(is_number).astype("float64[pyarrow]").astype(float)
+    return pd.Series(numbers, column.index)
 
 
 def _differs_within(groups: NDArray[np.integer], values: NDArray[np.integer]) -> NDArray[np.bool_]:

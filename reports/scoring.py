@@ -1,8 +1,8 @@
 """A panel's metrics under a bootstrap of the patients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from milbench.reports.stats.inference import SeedMean, estimate
 from milbench.reports.stats.metrics import METRICS, Floats
 
 MIN_CLASS_PATIENTS = 5
+_WEIGHTS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,15 @@ class Bootstrap:
     """Sorted."""
     weights: Floats
 
-    def by_fold(self, panel: Panel, usable: np.ndarray) -> Iterator[tuple[Codes, Floats]]:
+    def by_fold(self, panel: Panel, usable: np.ndarray, measure: Callable[[Codes, Floats], Floats]) -> list[Floats]:
+        """`measure` takes a fold's usable cases and some columns of their weights, and returns [..., columns]."""
+        results = []
         for fold in np.unique(panel.folds[usable]):
             rows = np.flatnonzero(usable & (panel.folds == fold))
-            yield rows, self.weights[np.searchsorted(self.patients, panel.patients[rows])]
+            owners = np.searchsorted(self.patients, panel.patients[rows])
+            blocks = np.array_split(self.weights, -(-len(rows) * self.weights.shape[1] // _WEIGHTS_AT_ONCE), axis=1)
+            results.append(np.concatenate([measure(rows, block[owners]) for block in blocks], axis=-1))
+        return results
 
 
 def score(readings: Readings, names: Sequence[str], bootstrap: Bootstrap, only: np.ndarray | bool = True) -> Entrant:
@@ -74,15 +80,20 @@ def score(readings: Readings, names: Sequence[str], bootstrap: Bootstrap, only: 
     panel = readings.panel
     known = ~np.isnan(panel.targets) & only
     values = {METRICS[name].reads: getattr(readings, METRICS[name].reads) for name in names}
+
+    def measure(label: int, rows: Codes, weights: Floats) -> Floats:
+        chosen = (METRICS[name] for name in names)
+        return np.array(
+            [each.function(panel.targets[label, rows], values[each.reads][label][:, rows], weights) for each in chosen]
+        )
+
     scores: dict[tuple[str, str], Score] = {}
     for label, title in enumerate(panel.labels):
-        per_fold: dict[str, list[Floats]] = {name: [] for name in names}
-        for rows, weights in bootstrap.by_fold(panel, known[label]):
-            for name, draws in per_fold.items():
-                own = values[METRICS[name].reads][label][:, rows]
-                draws.append(METRICS[name].function(panel.targets[label, rows], own, weights))
+        per_fold = bootstrap.by_fold(panel, known[label], partial(measure, label)) if names else []
         counts = _counts(panel, known, [label])
-        scores |= {(title, name): _mean_over_folds(counts, draws) for name, draws in per_fold.items()}
+        scores |= {
+            (title, name): _mean_over_folds(counts, [fold[k] for fold in per_fold]) for k, name in enumerate(names)
+        }
     macro = {(MACRO, name): _macro(name, scores, panel, known, bootstrap) for name in names}
     return Entrant(panel.key, panel.seeds, macro | scores, panel)
 
@@ -125,8 +136,7 @@ def _macro(
     if not covered:
         return replace(counts, labels=[])
     if panel.single_label and name in ("accuracy", "balanced_accuracy", "log_loss"):
-        folds = bootstrap.by_fold(panel, known[0])
-        return _mean_over_folds(counts, [_over_classes(name, panel, rows, weights) for rows, weights in folds])
+        return _mean_over_folds(counts, bootstrap.by_fold(panel, known[0], partial(_over_classes, name, panel)))
     draws = np.mean([own[label].draws for label in covered], axis=0)
     return replace(counts, draws=draws, folds=max(each.folds for each in own))
 

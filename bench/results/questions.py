@@ -20,7 +20,7 @@ from milbench.reports.score_tables import score_matrix
 from milbench.reports.stats.friedman import Ranking, friedman
 from milbench.reports.stats.metrics import METRICS
 from milbench.results.collection import collect
-from milbench.results.sources import Source
+from milbench.results.sources import Collection, Source
 from milbench.results.subgroups import with_column
 
 Sources = Source | Sequence[Source]
@@ -135,13 +135,14 @@ def examined(
         options = Options(metrics=names, level=level, resamples=resamples, seed=seed)
     found = collect(sources, by)
     with as_input_error(PredictionsError, prefix="".join(dict.fromkeys(each.origin for each in found))):
-        datasets = []
-        while found:
-            each = found.pop(0)
-            roster = each.provenance.runs[AXES].drop_duplicates().astype(str).to_dict("records")
-            analysis = Analysis(with_column(each, by, labels) if by else each.predictions, options, roster)
-            datasets.append(Findings(each.name, analysis, each.provenance, by))
-        yield datasets
+        # Each raw table is let go as soon as it has been checked.
+        yield [_findings(found.pop(0), options, by, labels) for _ in range(len(found))]
+
+
+def _findings(found: Collection, options: Options, by: str | None, labels: str | Path | None) -> Findings:
+    roster = found.provenance.runs[AXES].drop_duplicates().astype(str).to_dict("records")
+    analysis = Analysis(with_column(found, by, labels) if by else found.predictions, options, roster)
+    return Findings(found.name, analysis, found.provenance, by)
 
 
 def stacked(datasets: Sequence[Findings], tables: Sequence[pd.DataFrame]) -> pd.DataFrame:

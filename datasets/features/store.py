@@ -24,7 +24,7 @@ Tracker = Callable[[Sequence[str]], Iterable[str]]
 """Wraps the slides being read, to show progress."""
 
 _LAYOUT = 1
-_READERS = 4
+_READERS = 2
 _MOST_FLAGS = 64
 
 

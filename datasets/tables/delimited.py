@@ -55,6 +55,8 @@ def read_columns(path: Path, required: Sequence[str], optional: Sequence[str], v
             ),
         ).read_all()
     frame: pd.DataFrame = table.rename_columns(list(wanted.values())).to_pandas(self_destruct=True)
+    del table
+    pa.default_memory_pool().release_unused()
     empty = (frame == "").all(axis=1)
     return frame[~empty] if empty.any() else frame
 

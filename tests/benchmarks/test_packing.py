@@ -1,4 +1,7 @@
-"""Packing a cohort beside just reading its bytes, and the time from a second start to the first training step."""
+"""Packing a cohort beside just reading its bytes, and the time from a second start to the first training step.
+
+It needs 50 GB of disk. MILBENCH_SLIDES makes it smaller.
+"""
 
 import os
 import shutil
@@ -11,6 +14,7 @@ import pytest
 import torch
 
 from milbench.datasets.features.store import open_store
+from milbench.training.measurement import PeakMemory
 from support.layouts import write_h5
 
 SLIDES = [f"s{index}" for index in range(int(os.getenv("MILBENCH_SLIDES", "5000")))]
@@ -33,17 +37,16 @@ app(["run", sys.argv[1], "--out", sys.argv[2]])
 def features(request, tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp(request.param) / "features", np.random.default_rng(0)
     folder.mkdir()
-    pool = rng.standard_normal((20_000, 768), np.float32)
+    pool = rng.standard_normal((40_000, 512), np.float32)
     for index, slide in enumerate(SLIDES):
-        WRITERS[request.param](folder / slide, pool[index:][: int(rng.lognormal(np.log(300), 0.6))].copy())
+        WRITERS[request.param](folder / slide, pool[index:][: int(rng.lognormal(np.log(1900), 0.6))].copy())
     os.sync()
     yield folder
     shutil.rmtree(folder.parent)
 
 
 @pytest.mark.parametrize("form", ["read", "copy", "pack"])
-@pytest.mark.parametrize("cache", ["cold", "warm"])
-def test_packing(benchmark, features, cache, form):
+def test_packing(benchmark, features, form):
     store = features.parent / "store"
 
     def read(sink=len):
@@ -59,11 +62,15 @@ def test_packing(benchmark, features, cache, form):
         os.sync()
         for path in features.iterdir():
             with path.open("rb") as file:
-                file.read() if cache == "warm" else os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    benchmark.group = f"{features.parent.name.rstrip('0')}, {cache} page cache"
+    benchmark.group = f"{features.parent.name.rstrip('0')}, from disk"
     work = {"read": read, "copy": copy, "pack": lambda: len(open_store(features, SLIDES, store).bags) == len(SLIDES)}
-    assert benchmark.pedantic(work[form], setup=prepare, rounds=3)
+    memory = PeakMemory(torch.device("cpu"))
+    before = memory.megabytes()
+    assert benchmark.pedantic(work[form], setup=prepare, rounds=1)
+    print(f"{benchmark.group}, {form}: peak memory grew by {memory.megabytes() - before:.0f} MB")
+    shutil.rmtree(store, ignore_errors=True)
 
 
 def test_second_start(benchmark, features):

@@ -56,7 +56,7 @@ WITH_COORDS = {
         "pt_files/a.pt": pt(TENSOR),
         "patches/a.h5": h5(coords=COORDS),
     },
-    "TRIDENT": {"a.h5": h5(features=BAG.astype("float16"), coords=COORDS), "a.h5.lock": Path.touch},
+    "TRIDENT": {"a.h5": h5(features=BAG.astype("float16"), coords=COORDS, row_chunks=True), "a.h5.lock": Path.touch},
     "STAMP": {"uni-0a1b2c3d/site/a.h5": h5(feats=BAG.astype("float16"), coords=COORDS.astype("float32"))},
     "STAMP's other key": {"a.H5": h5(patch_embeddings=BAG, coords=COORDS)},
     "Slideflow": {"a.pt": pt(TENSOR), "a.index.npz": lambda path: np.savez(path, COORDS)},

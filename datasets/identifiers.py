@@ -1,6 +1,7 @@
 """Slide and patient ids. They are text: `007` and `7` differ."""
 
 import re
+import unicodedata
 
 from milbench.datasets.errors import DataError, refuse_any
 from milbench.datasets.tables import Table, header_key
@@ -27,7 +28,7 @@ _TCGA_PATIENT = re.compile(r"TCGA-\w{2}-\w{4}(?=-|$)", re.I)
 
 def slide_name(text: str) -> str:
     """An id or a file's name, without a slide or feature file's suffix."""
-    return _KNOWN_SUFFIXES.sub("", text)
+    return _KNOWN_SUFFIXES.sub("", unicodedata.normalize("NFC", text))
 
 
 def slide_column(table: Table, named: str | None) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from milbench.reports.predictions import AXES, PredictionsError, as_text, codes, refuse
+from milbench.reports.predictions import AXES, as_text, codes, refuse
 from milbench.reports.stats.metrics import Floats
 
 Codes = NDArray[np.integer]
@@ -86,14 +86,12 @@ def _panel(key: dict[str, str], rows: pd.DataFrame, label_order: list[str]) -> P
     shape = len(labels), len(seeds), len(first)
     cell = np.ravel_multi_index((label, seed, case), shape)
     refuse(rows, pd.Index(cell).duplicated(), "appears twice", "Keep one row per run, slide and label")
-    # Checked before the dense array is allocated, which could be huge if every seed had its own slides.
     targets = np.full((len(labels), len(first)), np.nan)
     targets[label, case] = rows["target"]
-    if rows["target"].count() != np.isfinite(targets).sum() * len(seeds):
-        raise PredictionsError(
-            f"The seeds of {key['aggregator']!r} were scored on different slides. Keep one split for all seeds, or "
-            "give each split its own fold number."
-        )
+    place = label * len(first) + case
+    incomplete = (np.bincount(place)[place] < len(seeds)) & rows["target"].notna()
+    remedy = "Keep one split for all seeds, or give each split its own fold number"
+    refuse(rows, incomplete, "is there for only some seeds, which were scored on different slides", remedy)
     probabilities = np.zeros(shape)
     probabilities.flat[cell] = rows["probability"]
     panel = Panel(

@@ -3,6 +3,7 @@
 A large study has millions of rows, so text is held in categorical columns and checked through its codes.
 """
 
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -29,7 +30,11 @@ class PredictionsError(ValueError):
     """Predictions that no sound table can be made from."""
 
 
-def as_text(column: "pd.Series[str]", clean: Callable[[str], str] = str.strip) -> "pd.Series[str]":
+def _tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def as_text(column: "pd.Series[str]", clean: Callable[[str], str] = _tidy) -> "pd.Series[str]":
     """The column as categorical text with sorted categories. Missing cells are empty."""
     codes, values = pd.factorize(column)
     names, recoded = np.unique(np.array([*(clean(str(value)) for value in values), ""], object), return_inverse=True)

@@ -1,5 +1,6 @@
 """Bare tables of scores, as papers print them."""
 
+import numpy as np
 import pandas as pd
 
 from milbench.reports.leaderboard import STATISTICS
@@ -7,6 +8,8 @@ from milbench.reports.predictions import PredictionsError
 
 EVERY_LABEL = "all"
 _NAMES_AGGREGATORS = ("aggregator", "model", "method")
+_NAMES_DATASETS = ("", "dataset", "cohort", "task", "study")
+_SUMMARIES = ("total", "sum", "mean", "average", "avg", "overall")
 
 
 def score_matrix(table: pd.DataFrame, metric: str, label: str) -> pd.DataFrame:
@@ -18,22 +21,29 @@ def score_matrix(table: pd.DataFrame, metric: str, label: str) -> pd.DataFrame:
     titles = [str(title).casefold() for title in table.columns]
     if {"aggregator", "value"} <= set(titles):
         matrix = _from_long(table.set_axis(titles, axis=1), metric, label)
-    elif titles and titles[0] in _NAMES_AGGREGATORS:
-        matrix = table.set_index(table.columns[0]).T
     else:
-        numeric = not titles or pd.api.types.is_numeric_dtype(table.iloc[:, 0])
-        matrix = table if numeric else table.set_index(table.columns[0])
+        names = [title for title, column in table.items() if _numbers(column).isna().all()]
+        matrix = table.drop(columns=names).set_axis(table[names[0]] if names else table.index)
+        matrix = matrix.T if names and str(names[0]).casefold() in _NAMES_AGGREGATORS else matrix
+        # Years or numbers can name the data sets too, and are then no aggregator's scores.
+        if not names and titles and titles[0].replace(" ", "").replace("_", "") in _NAMES_DATASETS:
+            matrix = matrix.set_index(matrix.columns[0])
+    matrix = matrix.loc[[str(name).casefold().strip(".: ") not in _SUMMARIES for name in matrix.index]]
     if min(matrix.shape) < 2 or matrix.columns.has_duplicates:
         raise PredictionsError("Ranking needs at least two data sets and two aggregators, each named once. Add more.")
-    numbers: pd.DataFrame = matrix.apply(
-        lambda column: pd.to_numeric(column.astype(str).str.replace(",", "."), errors="coerce")
-    )
-    for row, column in zip(*numbers.isna().to_numpy().nonzero(), strict=True):
+    numbers: pd.DataFrame = matrix.apply(_numbers)
+    for row, column in np.argwhere(~np.isfinite(numbers.to_numpy())):
         raise PredictionsError(
             f"{matrix.columns[column]!r} has no numeric score for {matrix.index[row]!r}. Fill it in, or remove "
             "that aggregator or data set."
         )
     return numbers
+
+
+def _numbers(column: "pd.Series[str]") -> "pd.Series[float]":
+    """Of `0.93 ± 0.02` or `0.93 (0.90–0.95)`, the score alone."""
+    scores = column.astype(str).str.replace(r"\s*(±|\+/?-|\().*", "", regex=True).str.replace(",", ".")
+    return pd.to_numeric(scores, errors="coerce").astype(float)
 
 
 def _from_long(table: pd.DataFrame, metric: str, label: str) -> pd.DataFrame:

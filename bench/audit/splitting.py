@@ -20,15 +20,16 @@ class Splits:
     folds: list[Split]
     notes: list[str]
     left_out: LeftOut
+    sources: list[str]
+    """Where each fold came from, for messages."""
 
 
 def make_splits(cohort: Cohort, settings: Splitting, *, needs_test: bool) -> Splits:
     splitter = Splitter(cohort, groups_by(cohort, settings.group) if settings.group else None)
     made = _import(splitter, settings) if settings.column or settings.files else _generate(splitter, settings)
     problems: list[str] = []
-    for number, split in enumerate(made.folds):
+    for split, source in zip(made.folds, made.sources, strict=True):
         with noting(problems):
-            source = cohort.table.source + (f", fold {number}" if len(made.folds) > 1 else "")
             check_trainable(cohort, split, source, needs_test=needs_test)
     refuse_any(problems)
     return made
@@ -45,7 +46,8 @@ def _generate(splitter: Splitter, settings: Splitting) -> Splits:
     notes = [f"{kind} by {settings.group or 'patient'}{repeats}."]
     if splitter.cohort.table.has("split"):
         notes.append('The table\'s own split is not used. To use it, set column = "split" under [split].')
-    return Splits(folds, notes, {})
+    sources = [splitter.cohort.table.source + f", fold {number}" * (len(folds) > 1) for number in range(len(folds))]
+    return Splits(folds, notes, {}, sources)
 
 
 def _import(splitter: Splitter, settings: Splitting) -> Splits:
@@ -74,4 +76,4 @@ def _import(splitter: Splitter, settings: Splitting) -> Splits:
     used = {row for split in folds for rows in split.parts.values() for row in rows.tolist()}
     unused = {slide: "in no part of the split" for row, slide in enumerate(cohort.slides) if row not in used}
     unlabelled = dict.fromkeys(sorted(matcher.unmatched), "in the split, but not in the label table")
-    return Splits(folds, list(dict.fromkeys(notes)), unused | repaired | unlabelled)
+    return Splits(folds, list(dict.fromkeys(notes)), unused | repaired | unlabelled, [each.source for each in listings])

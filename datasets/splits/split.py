@@ -48,7 +48,7 @@ def without_leaks(split: Split, groups: Sequence[str], unit: str, source: str, *
         named = [f"{group} ({' and '.join(parts)})" for group, parts in shared.items()]
         raise DataError(
             f"{source} puts a {unit} in more than one part, which would leak into the scores: {some(named, 50)}. "
-            "Set repair = true under [split] to drop them from the earlier part."
+            "Correct the split, or set repair = true under [split] to drop them from the earlier part."
         )
     kept = ([shared.get(groups[row], [part])[-1] == part for row in rows] for part, rows in split.parts.items())
     return Split(*(rows[np.array(keep, bool)] for rows, keep in zip(split.parts.values(), kept, strict=True)))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from milbench.datasets.errors import DataError
 from milbench.datasets.tables.delimited import DELIMITERS, decode, reading
-from milbench.datasets.tables.table import Table
+from milbench.datasets.tables.table import Table, cell_key
 
 MAX_BYTES = 2**31
 _NUMBER = re.compile(r"\s*\"?[-+]?(\d+[.,]?\d*|[.,]\d+|nan|inf)(e[-+]?\d+)?\"?\s*", re.I)
@@ -45,7 +45,7 @@ def read_numbers(path: Path, text_column: int | None = None) -> pd.DataFrame:
 def _is_heading(cells: list[str], text_column: int | None) -> bool:
     """Words, or pandas' default header 0, 1, 2, …, which looks like data."""
     cells = [cell.strip(' "') for cell in cells]
-    filled = [cell for cell in cells if cell]
+    filled = [cell_key(cell) for cell in cells if cell]
     counting = len(filled) > 1 and filled == [str(position) for position in range(len(filled))]
     numbers = [_NUMBER.fullmatch(cell) for position, cell in enumerate(cells) if cell and position != text_column]
     return counting or sum(map(bool, numbers)) * 2 <= len(numbers)

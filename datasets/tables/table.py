@@ -1,6 +1,7 @@
 """A table of text cells, whatever file it came from. Nothing is ever retyped."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,8 +20,8 @@ def header_key(name: str) -> str:
 
 
 def cell_key(cell: str) -> str:
-    """A value without its letter case, spacing or a spreadsheet's trailing `.0`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(cell.split()).casefold())
+    """A value without its letter case or spacing, and a whole number without a spreadsheet's `.0` or `E+00`."""
+    return re.sub(r"^(-?\d+)([.,]0+)?(e[-+]0+)?$", r"\1", " ".join(cell.split()).casefold())
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def table_below(source: str, rows: NumberedRows, header_number: int, titles: lis
     """The rows that follow the header and are not empty."""
     width, kept, places = len(titles), [], []
     for number, row in rows:
-        cells = [cell.strip() for cell in row]
+        cells = [unicodedata.normalize("NFC", cell.strip()) for cell in row]
         if number <= header_number or not any(cells):
             continue
         if any(cells[width:]):
@@ -84,7 +85,7 @@ def table_below(source: str, rows: NumberedRows, header_number: int, titles: lis
         kept.append(cells[:width] + [""] * (width - len(cells)))
         places.append(f"{source}, {unit} {number}")
     if not kept:
-        raise DataError(f"{source} has no rows. It needs a header, and a row for each slide below it.")
+        raise DataError(f"{source} has no rows. It needs a header, and rows below it.")
     return Table(source, titles, kept, places)
 
 

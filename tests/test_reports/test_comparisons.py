@@ -116,7 +116,11 @@ def test_friedman_equals_scipys_with_ties_in_either_wide_layout(tmp_path):
     scores = pd.DataFrame(np.random.default_rng(0).integers(4, size=(8, 4)) / 4, columns=list("wxyz"))
     scores.rename_axis("dataset").to_csv(tmp_path / "rows.csv", sep=";", decimal=",")
     scores.T.rename_axis("Model").to_csv(tmp_path / "columns.csv")
-    for source in scores, tmp_path / "rows.csv", tmp_path / "columns.csv":
+    printed = pd.concat([scores, scores.mean().to_frame("Average").T]).map("{} ± 0.1".format)
+    printed.assign(cohort=["Set " + str(name) for name in scores.index] + ["Average"], remarks="checked").to_csv(
+        tmp_path / "printed.csv", index=False
+    )
+    for source in scores, tmp_path / "rows.csv", tmp_path / "columns.csv", tmp_path / "printed.csv":
         ranking = milbench.rank(source)
         assert (ranking.statistic, ranking.p) == pytest.approx(stats.friedmanchisquare(*scores.to_numpy().T))
     with pytest.raises(milbench.InputError, match="'x' has no numeric score"):

@@ -147,7 +147,7 @@ def test_compare_finds_a_real_gap_and_none_between_copies():
             "same slides in validation and test",
         ),
         (lambda table: table.assign(patient_id=table["seed"]), "another patient"),
-        (lambda table: table[1:], "seeds of 'a' were scored on different slides"),
+        (lambda table: table[1:], "'a' for slide 's0' .* only some seeds"),
         (lambda table: table.query("aggregator == 'a' or slide_id != 's0'"), "'a' and 'b' were scored on different"),
     ],
 )

@@ -130,6 +130,11 @@ def test_an_unknown_label_is_not_a_negative(name):
     assert all(gradient.isfinite().all() for gradient in gradients(model, unknown[0]).values())
 
 
+def stand_in_scan(inputs, *operands):
+    """The scan's kernels need real values, so they are tested by themselves."""
+    return inputs * sum(operand.sum() for operand in operands).to(inputs.dtype)
+
+
 class Trace(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -152,6 +157,17 @@ def test_a_step_is_the_same_operations_for_any_lengths_and_labels(name, task):
     assert traces[0] == traces[1] == traces[2]
     host_reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     assert not [operation for operation, _ in traces[0] if host_reads & set(operation.tags)]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_step_stays_on_its_device(name, precision, monkeypatch):
+    """Meta tensors have no values, take the same branches as CUDA's, and do not mix with the CPU's."""
+    monkeypatch.setattr("milbench.aggregators.layers.mamba.selective_scan", stand_in_scan)
+    model = small_model(name, precision=precision).to("meta")
+    bags = Bags(torch.empty(2, 700, 12, device="meta"), torch.empty(2, dtype=torch.long, device="meta"))
+    model.loss(bags, torch.empty(2, 4, device="meta")).sum().backward()
+    assert all(parameter.grad.is_meta for parameter in model.parameters())
+    assert model(bags).attention().shape[::2] == (2, 700)
 
 
 @pytest.mark.cuda

@@ -111,7 +111,7 @@ def test_missing_validation_is_carved_from_training_without_reading_test_labels(
 @pytest.mark.parametrize(
     ("patients", "parts", "message"),
     [
-        ([1, 1, 2, 3], ["train", "test", "val", "val"], r"p1 \(train and test\). Set repair = true"),
+        ([1, 1, 2, 3], ["train", "test", "val", "val"], r"p1 \(train and test\). Correct the split, or set repair = true"),
         ([1, 2, 3, 4], ["train", "", "val", "test"], "row 2: 'split' is ''"),
         ([1, 2, 3, 4], ["train", "train", "val", "val"], "no test slides"),
         ([1, 2, 3, 4], ["train", "train", "val", "test"], "no label has both"),

@@ -31,6 +31,8 @@ def write_study(
     """Write the study file `out`, and return what the user should know about it."""
     if out.exists():
         raise InputError(f"{out} exists already. Remove it, or name another file with --out.")
+    if labels.is_dir():
+        raise InputError(f"{labels} is a folder. Name the label table first, then the features.")
     with as_input_error(DataError):
         sources = discovery.feature_sources(features)
         roster = Roster(labels=labels, slides=slides, holds_instances=labels.resolve() in map(Path.resolve, features))
@@ -85,8 +87,8 @@ class _Writer:
         if others:
             yield _comment(f"Other columns that could be targets: {some(others, 50)}")
         if not cohort.targets.positive_is_known:
-            remark = f"or {cohort.targets.names[0]}. F1, sensitivity and average precision need it"
-            yield _comment(self._setting("positive", cohort.targets.names[1], remark))
+            remark = f"{' or '.join(cohort.targets.names)}. F1, sensitivity and average precision need it"
+            yield _comment(self._setting("positive", "...", remark))
         if reading.separator:
             yield self._setting("separator", reading.separator)
             yield self._setting("empty", reading.empty, 'an empty cell has no labels; or "unknown"')

@@ -35,21 +35,24 @@ class Roster:
     keep: Mapping[str, Sequence[str]] = field(default_factory=dict)
     drop: Mapping[str, Sequence[str]] = field(default_factory=dict)
     exclude: Mapping[str, str] = field(default_factory=dict)
+    inherited: tuple[str | None, str | None] = (None, None)
+    """The study's own slide and patient columns, which an external cohort uses if it has them."""
 
     def table(self, targets: Sequence[str]) -> tuple[Table, LeftOut]:
         """All the rows, before any filter."""
-        slide, patient = (
-            [self.slide] if self.slide else SLIDE_COLUMNS,
-            [self.patient] if self.patient else PATIENT_COLUMNS,
-        )
+        named = [name for name in (self.slide, self.patient, *self.inherited) if name]
+        ids = [*named, *SLIDE_COLUMNS, *PATIENT_COLUMNS]
         if self.holds_instances and isinstance(self.labels, Path):
             return instance_labels(self.labels), {}
         if self.slides is None:
-            return _unfolded(read_table(self.labels, [*slide, *patient, *targets, "train_label", "test_label"])), {}
-        slides = read_table(self.slides, [*slide, *patient])
-        return join(
-            slides, read_table(self.labels, [*patient, *targets]), slide_column(slides, self.slide), self.patient
-        )
+            return _unfolded(read_table(self.labels, [*ids, *targets, "train_label", "test_label"])), {}
+        slides = read_table(self.slides, ids)
+        return join(slides, read_table(self.labels, [*ids, *targets]), *self.id_columns(slides))
+
+    def id_columns(self, table: Table) -> tuple[str, str | None]:
+        """The slide column, and the patient column if it is named."""
+        slide, patient = (name if name and table.has(name) else None for name in self.inherited)
+        return slide_column(table, self.slide or slide), self.patient or patient
 
 
 @dataclass(frozen=True)
@@ -100,9 +103,14 @@ class Cohort:
             merged[bag].append(slide)
         values = np.full((len(first), len(self.targets.names)), np.nan, np.float32)
         np.fmax.at(values, owner, self.targets.values)
-        if self.targets.task == "binary" and self.targets.positive_is_known:
-            values[:, 0] = 1 - values[:, 1]
-        elif self.targets.task != "multilabel" and len(mixed := np.flatnonzero(values.sum(1) > 1)):
+        if self.targets.task != "multiclass" and self.targets.positive_is_known:
+            # A negative slide does not make a bag negative while another of its slides is unknown.
+            unknown = np.zeros(values.shape, bool)
+            np.logical_or.at(unknown, owner, np.isnan(self.targets.values))
+            values[unknown & (values == 0)] = np.nan
+            if self.targets.task == "binary":
+                values[:, 0] = 1 - values[:, 1]
+        elif len(mixed := np.flatnonzero(values.sum(1) > 1)):
             raise DataError(
                 f"{self.table.source}: these patients have slides of different classes, so their bags have no one "
                 f"label: {some([patients[bag] for bag in mixed])}. Exclude slides, or set positive for a binary task."
@@ -120,7 +128,7 @@ class Cohort:
 
 def read_cohort(roster: Roster, reading: Reading, like: Targets | None = None) -> Cohort:
     table, unjoined = roster.table(reading.columns)
-    column = slide_column(table, roster.slide)
+    column, patient = roster.id_columns(table)
     table, filtered = select(table, column, roster.keep, roster.drop, roster.exclude)
     problems: list[str] = []
     slides = table.column(column)
@@ -129,7 +137,7 @@ def read_cohort(roster: Roster, reading: Reading, like: Targets | None = None) -
     order = sorted(range(len(slides)), key=lambda row: (slides[row].casefold(), slides[row]))
     table, slides = table.take(order), [slides[row] for row in order]
     with noting(problems):
-        patients, patient_note = read_patients(table, roster.patient, slides)
+        patients, patient_note = read_patients(table, patient, slides)
     with noting(problems):
         targets = read_targets(table, reading, like)
     refuse_any(problems)

@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
 from milbench.datasets.errors import DataError
 from milbench.datasets.features.layouts import find_bags, list_bags
+from milbench.datasets.features.store import odd_width
 from milbench.datasets.identifiers import SLIDE_COLUMNS, patient_columns, slide_name
-from milbench.datasets.splits.imported import PART_NAMES, UNUSED, fold_columns
+from milbench.datasets.splits.imported import PART_NAMES, UNUSED, fold_columns, holds_fold_numbers
 from milbench.datasets.tables import Table, cell_key, header_key
 from milbench.datasets.targets import TRUTH, UNKNOWN, listing_separator
 
@@ -66,7 +67,8 @@ def _named(path: Path) -> FeatureSource:
 
 def slide_title(table: Table, source: Path) -> str:
     """The column that names the most bags."""
-    names = {slide_name(path.rpartition("/")[2]).casefold() for path, _ in list_bags(source)}
+    bags = {slide_name(path.rpartition("/")[2]): bag for path, bag in list_bags(source)}
+    names = set(map(str.casefold, bags))
     usual = set(map(header_key, SLIDE_COLUMNS))
     merits = {
         title: (
@@ -78,8 +80,9 @@ def slide_title(table: Table, source: Path) -> str:
     }
     best = max(merits, key=merits.__getitem__, default=None)
     if best is None or not merits[best][0]:
+        bags[min(bags)].read()  # Files that are no bags at all explain themselves better.
         raise DataError(
-            f"No column of {table.source} holds the names of the bags in {source}, such as {min(names)!r}. "
+            f"No column of {table.source} holds the names of the bags in {source}, such as {min(bags)!r}. "
             "Check both paths, or name a table of slides and patients with --slides."
         )
     return best
@@ -88,6 +91,8 @@ def slide_title(table: Table, source: Path) -> str:
 def split_title(table: Table) -> str | None:
     for index, title in enumerate(table.titles):
         cells = {cell_key(row[index]) for row in table.rows}
+        if header_key(title) in ("fold", "kfold", "cvfold") and holds_fold_numbers(list(cells)):
+            return title
         if (
             title not in fold_columns(table)
             and {"train", "test"} <= set(map(PART_NAMES.get, cells))
@@ -134,7 +139,11 @@ def sample_features(source: Path, slides: Sequence[str]) -> tuple[bool, dict[str
             patches[slide] = features[:: max(len(features) // 200, 1)].astype(np.float64)
         except DataError as error:
             unusable[slide] = str(error)
-    with suppress(ValueError):
-        sizes = np.sqrt((np.concatenate(list(patches.values())) ** 2).mean(0))
-        return bool(np.quantile(sizes, 0.9) > 10 or sizes.max() > 100), unusable
-    return False, unusable
+    if not patches:
+        raise DataError(f"{next(iter(unusable.values()))} No bag that was tried is usable. Check the path {source}.")
+    width = mode(sample.shape[1] for sample in patches.values())
+    unusable |= {
+        slide: odd_width(found[slide], own.shape[1], width) for slide, own in patches.items() if own.shape[1] != width
+    }
+    sizes = np.sqrt((np.concatenate([own for own in patches.values() if own.shape[1] == width]) ** 2).mean(0))
+    return bool(np.quantile(sizes, 0.9) > 10 or sizes.max() > 100), unusable

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 
 from milbench.datasets.errors import DataError, refuse_any
-from milbench.datasets.tables import Table, header_key
+from milbench.datasets.tables import Table, cell_key, header_key
 
 _KNOWN_SUFFIXES = re.compile(
     r"(?<=.)(\.(svs|tiff?|ndpi|mrxs|scn|vms|vmu|bif|czi|dcm|isyntax|h5|hdf5|pt|pth|npy|npz|safetensors|csv))+$", re.I
@@ -23,6 +24,7 @@ SLIDE_COLUMNS = (
     "listed_slide",
 )
 PATIENT_COLUMNS = tuple(f"{word}{end}" for word in ("case", "patient", "subject") for end in ("_id", ""))
+_NO_PATIENT = ("na", "n/a", "nan", "null", "none", "unknown")
 _TCGA_PATIENT = re.compile(r"TCGA-\w{2}-\w{4}(?=-|$)", re.I)
 
 
@@ -66,17 +68,30 @@ def read_patients(table: Table, column: str | None, slides: list[str]) -> tuple[
             f"{table.source}: the columns {' and '.join(map(repr, columns))} could each be the patient, "
             'and they group the slides differently. Choose one with patient = "..." under [data].'
         )
-    patients = candidates[0] if candidates else slides
-    if [slide_name(patient).casefold() for patient in patients] == [slide.casefold() for slide in slides]:
-        barcodes = [slide[:12].upper() if tcga_site(slide) else slide for slide in slides]
-        if any(map(tcga_site, slides)) and barcodes != slides:
-            return barcodes, "Patients are taken from the first 12 characters of the TCGA barcodes."
+    given = candidates[0] if candidates else slides
+    patients = _with_tcga_patients(given, slides)
+    if _grouping(patients) != _grouping(given) or (patients != given and not candidates):
+        return patients, "Patients are taken from the first 12 characters of the TCGA barcodes."
     if not candidates:
-        return patients, (
-            'There is no patient column, so each slide counts as a patient. If that is wrong, set patient = "..." '
-            "under [data]."
+        return (
+            patients,
+            'There is no patient column, so each slide counts as a patient. To name one, set patient = "...".',
         )
+    if (nameless := sum(patient.casefold() in _NO_PATIENT for patient in patients)) > 1:
+        return patients, f"{nameless} slides have a patient such as NA. Each such id counts as one patient."
     return patients, None
+
+
+def _with_tcga_patients(patients: list[str], slides: list[str]) -> list[str]:
+    """A barcode names the patient where the table repeats more of it, or gives its slides several patients."""
+    patients = [patient[:12].upper() if tcga_site(patient) else patient for patient in patients]
+    named: defaultdict[str, set[str]] = defaultdict(set)
+    for slide, patient in zip(slides, patients, strict=True):
+        named[slide[:12].upper()].add(patient)
+    return [
+        slide[:12].upper() if tcga_site(slide) and len(named[slide[:12].upper()]) > 1 else patient
+        for slide, patient in zip(slides, patients, strict=True)
+    ]
 
 
 def _patient_column(table: Table, column: str) -> list[str]:
@@ -88,9 +103,9 @@ def _patient_column(table: Table, column: str) -> list[str]:
             if not cell
         ]
     )
-    # Ids that differ only in letter case are one patient: keeping them apart could leak across a split.
-    spelling = {cell.casefold(): cell for cell in sorted(cells, reverse=True)}
-    return [spelling[cell.casefold()] for cell in cells]
+    # p1 and P1, or 3 and 3.0, are one patient: keeping them apart could leak across a split.
+    spelling = {cell_key(cell): cell for cell in sorted(cells, reverse=True)}
+    return [spelling[cell_key(cell)] for cell in cells]
 
 
 def _grouping(ids: list[str]) -> list[int]:

@@ -44,6 +44,8 @@ def rare_labels(cohort: Cohort, splits: Sequence[Split]) -> list[str]:
     }
     rare = [f"{name} ({count})" for name, count in fewest.items() if count < FEWEST_PATIENTS_TO_LEARN]
     warning = f"Too rare to learn, with under {FEWEST_PATIENTS_TO_LEARN} training patients in one class: {some(rare)}."
+    if cohort.targets.task == "multiclass":
+        warning += " If one is a misspelling or means unknown, rename it with map under [data]."
     return [warning] if rare else []
 
 

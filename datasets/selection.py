@@ -21,7 +21,7 @@ def join(slides: Table, clinical: Table, slide: str, patient: str | None) -> tup
         )
     row_of, problems = dict[str, int](), []
     for row, name in enumerate(clinical.column(keys[1][0])):
-        first = row_of.setdefault(name.casefold(), row)
+        first = row_of.setdefault(cell_key(name), row)
         if name and list(map(cell_key, clinical.rows[first])) != list(map(cell_key, clinical.rows[row])):
             problems.append(f"{clinical.places[row]}: patient {name!r} has an earlier row that differs. Keep one row.")
     refuse_any(problems)
@@ -32,7 +32,7 @@ def join(slides: Table, clinical: Table, slide: str, patient: str | None) -> tup
     for cells, place, name, owner in zip(
         slides.rows, slides.places, slides.column(slide), slides.column(keys[0][0]), strict=True
     ):
-        if (row := row_of.get(owner.casefold(), -1)) < 0:
+        if (row := row_of.get(cell_key(owner), -1)) < 0:
             left_out[slide_name(name)] = "with a patient who is not in the clinical table"
         else:
             rows.append([cells[index] for index in own] + clinical.rows[row])

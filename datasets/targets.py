@@ -24,6 +24,8 @@ class Reading:
     columns: Sequence[str]
     positive: str | None = None
     map: Mapping[str, str] = field(default_factory=dict)
+    inherited_map: Mapping[str, str] = field(default_factory=dict)
+    """The study's own map, for an external cohort, which need not have all its labels."""
     separator: str | None = None
     empty: str | None = None
     """What an empty cell of a delimited column means: negative or unknown."""
@@ -69,7 +71,7 @@ def read_targets(table: Table, reading: Reading, like: Targets | None = None) ->
     """
     single = len(reading.columns) == 1
     if reading.positive is not None and (reading.separator or not single):
-        raise DataError("positive is for a binary task. Remove it, and turn labels into 0 and 1 under [data.map].")
+        raise DataError("positive is for a binary task. Remove it, and turn labels into 0 and 1 with map.")
     if reading.separator and not single:
         raise DataError("separator is for one target column that lists each slide's labels. Remove it, or name one.")
     refuse_any(
@@ -79,14 +81,14 @@ def read_targets(table: Table, reading: Reading, like: Targets | None = None) ->
             if not table.has(name)
         ]
     )
-    mapping = {cell_key(old): new for old, new in reading.map.items()}
+    mapping = {cell_key(old): new for old, new in {**reading.inherited_map, **reading.map}.items()}
     lists = [[_parts(cell, reading.separator) for cell in table.column(column)] for column in reading.columns]
     seen = {cell_key(part) for column in lists for parts in column for part in parts}
     refuse_any(
         [
-            f"{table.source}: [data.map] names {old!r}, which is no label there.{near_match(cell_key(old), seen)}"
+            f"{table.source}: map names {old!r}, which is no label there.{near_match(cell_key(old), seen)}"
             for old in reading.map
-            if cell_key(old) not in seen and like is None
+            if cell_key(old) not in seen
         ]
     )
     lists = [[[mapping.get(cell_key(part), part) for part in parts] for parts in column] for column in lists]
@@ -123,7 +125,7 @@ def _several_columns(table: Table, columns: Sequence[str], cells: list[list[str]
     refuse_any(
         [
             f"{table.places[row]}: {columns[index]!r} is {cells[index][row]!r}. With several targets each cell must "
-            "be 0 or 1, yes or no, true or false, or empty if unknown. Correct it, or map it under [data.map]."
+            "be 0 or 1, yes or no, true or false, or empty if unknown. Correct it, or rename it with map."
             for row, index in np.argwhere(~np.isin(keys, ["0", "1", *UNKNOWN]))
         ]
     )
@@ -132,18 +134,26 @@ def _several_columns(table: Table, columns: Sequence[str], cells: list[list[str]
 
 
 def _delimited(table: Table, reading: Reading, lists: list[list[str]], like: Targets | None) -> Targets:
-    cells = [cell_key(cell) for cell in table.column(reading.columns[0])]
+    cells = table.column(reading.columns[0])
     if reading.empty is None and "" in cells:
         raise DataError(
             f"{table.places[cells.index('')]}: {reading.columns[0]!r} is empty, which could mean no labels or unknown "
             'ones. Set empty = "negative" or empty = "unknown" under [data].'
         )
     spellings = _spellings(part for parts in lists for part in parts if cell_key(part) not in _NO_LABELS)
+    if like:
+        _refuse_strangers(table, reading, spellings, like)
     keys = like.keys if like else _classes(table, reading, spellings, fewest=1)
     values = np.array(
         [[key in present for key in keys] for present in (set(map(cell_key, each)) for each in lists)], np.float32
     )
-    values[[cell in UNKNOWN and (cell != "" or reading.empty == "unknown") for cell in cells]] = np.nan
+    for row, (cell, parts) in enumerate(zip(cells, lists, strict=True)):
+        written = _parts(cell, reading.separator)
+        # An entry that is unknown, or was mapped to that, could be any label that the cell does not list.
+        if any(old and cell_key(new) in UNKNOWN for old, new in zip(written, parts, strict=True)) or (
+            not cell and reading.empty == "unknown"
+        ):
+            values[row, values[row] == 0] = np.nan
     return Targets("multilabel", like.names if like else [spellings[key] for key in keys], values, keys)
 
 
@@ -152,19 +162,14 @@ def _single_label(table: Table, reading: Reading, cells: list[str], like: Target
     yes_or_no = set(like.keys) == {"0", "1"} if like else set(keys) - UNKNOWN <= set(TRUTH)
     keys = [TRUTH.get(key, key) for key in keys] if yes_or_no else keys
     if like:
-        refuse_any(
-            [
-                f"{table.places[row]}: {column!r} is {cells[row]!r}, which is none of the classes {some(like.names)}. "
-                "Correct it, or map it under [data.map]."
-                for row, key in enumerate(keys)
-                if key not in UNKNOWN and key not in like.keys
-            ]
+        _refuse_strangers(
+            table, reading, {k: cell for k, cell in zip(keys, cells, strict=True) if k not in UNKNOWN}, like
         )
         return replace(like, values=_one_hot(keys, like.keys))
     if separator := listing_separator(cells):
         raise DataError(
             f"{table.source}: the column {column!r} seems to list several labels per slide. Set separator = "
-            f'"{separator}" under [data], or rename the combinations under [data.map] to keep them as classes.'
+            f'"{separator}" under [data], or rename the combinations with map to keep them as classes.'
         )
     spellings = {key: column if key == "1" else f"not {column}" for key in set(keys) - UNKNOWN}
     spellings = spellings if yes_or_no else _spellings(cells)
@@ -181,6 +186,17 @@ def _single_label(table: Table, reading: Reading, cells: list[str], like: Target
         classes.sort(key=lambda key: key == chosen)
     task, known = ("multiclass", True) if len(classes) > 2 else ("binary", yes_or_no or reading.positive is not None)
     return Targets(task, [spellings[key] for key in classes], _one_hot(keys, classes), classes, known)
+
+
+def _refuse_strangers(table: Table, reading: Reading, spellings: dict[str, str], like: Targets) -> None:
+    refuse_any(
+        [
+            f"{table.source}: {reading.columns[0]!r} has {spelling!r}, which is none of the study's labels "
+            f"({some(like.names)}). Correct it, or rename it with map under [[external]]."
+            for key, spelling in sorted(spellings.items())
+            if key not in like.keys
+        ]
+    )
 
 
 def _classes(table: Table, reading: Reading, spellings: dict[str, str], fewest: int) -> list[str]:

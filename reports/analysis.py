@@ -1,6 +1,6 @@
 """One data set's predictions, scored once for every table and figure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -48,7 +48,17 @@ class Analysis:
             Readings(panel, None if panel.key["part"] == "val" else validation.get(_place(panel.key)))
             for panel in panels
         ]
+        scored = [each for each in self.readings if each.panel.key["part"] != "val"]
+        if not roster and not any(len(each.panel.cases) for each in scored):
+            raise PredictionsError('There is no test prediction with a known target. Add rows whose part is "test".')
         self.notes: list[str] = []
+        if leaking := _names(each for each in scored if each.leaking.any()):
+            self.notes.append(
+                f"Warning: {leaking} had patients in both validation and test. No threshold or recalibration is fitted "
+                "on those, but a model that was selected on them scores too well."
+            )
+        if validation and (unfitted := _names(each for each in scored if each.validation is None)):
+            self.notes.append(f"Warning: {unfitted} had no validation predictions, and so a threshold of 0.5.")
         self.metrics = self._choose_metrics(panels, has_validation=bool(validation))
 
     @cached_property
@@ -118,6 +128,10 @@ class Analysis:
                 self.notes.append(message)
                 names = [name for name in names if name not in missing]
         return names
+
+
+def _names(readings: Iterable[Readings]) -> str:
+    return ", ".join(dict.fromkeys(each.panel.key["aggregator"] for each in readings))
 
 
 def _place(key: Mapping[str, str]) -> tuple[str, ...]:

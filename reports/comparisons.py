@@ -56,9 +56,12 @@ class Contest:
             }
             if ours.has_interval and theirs.has_interval:
                 gap, widest = estimate(ours.mean, minus=theirs.mean), METRICS[metric].highest
+                # Between two scores at the ceiling, the bootstrap sees less doubt than there is.
+                if min(row["value_a"], row["value_b"]) > 1 - (resolution := ours.resolution(metric)) and resolution:
+                    gap = gap.no_finer_than(resolution)
                 row["low"], row["high"] = gap.interval(-widest, widest)
                 row["p"] = gap.p
-                # With no variation to measure, as between two perfect scores, power and equivalence are unknown.
+                # With no variation to measure, as between two copies of one run, power and equivalence are unknown.
                 if gap.error > 1e-12:
                     row["detectable"] = gap.detectable
                     row["detectable_twice_the_seeds"] = gap.with_twice_the_seeds().detectable
@@ -101,6 +104,17 @@ def comparisons(held: Sequence[Contest], between: str = "aggregator") -> pd.Data
     columns = ["a", "b", *_fixed_axes(between), "label", "metric", *_RESULTS]
     columns += ["p_equivalence"] if any(contest.margin for contest in held) else []
     return pd.DataFrame([row for contest in held for rows in contest.pairs.values() for row in rows], columns=columns)
+
+
+def where_both_ran(entrants: Sequence[Entrant], between: str, a: str, b: str) -> tuple[list[Entrant], list[Entrant]]:
+    """The entrants of the settings that have both; and `a` or `b` wherever the other is absent."""
+
+    def setting(entrant: Entrant) -> tuple[str, ...]:
+        return tuple(entrant.key[axis] for axis in _fixed_axes(between))
+
+    ours, theirs = ({setting(each) for each in entrants if each.key[between] == name} for name in (a, b))
+    apart = [each for each in entrants if setting(each) in ours ^ theirs and each.key[between] in (a, b)]
+    return [each for each in entrants if setting(each) in ours & theirs], apart
 
 
 def only_pair(table: pd.DataFrame, a: str, b: str) -> pd.DataFrame:

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import expit, logit
 
 from milbench.reports.panels import Panel
-from milbench.reports.predictions import PredictionsError
 from milbench.reports.stats.metrics import EPSILON, Floats
 
 
@@ -55,16 +54,13 @@ class Readings:
     panel: Panel
     validation: Panel | None = None
 
-    def __post_init__(self) -> None:
-        if self.validation is not None and self.panel.key["part"] == "test":
-            tested, selected = (
-                each.folds.astype(np.int64) << 32 | each.cases for each in (self.panel, self.validation)
-            )
-            if np.intersect1d(tested, selected).size:
-                raise PredictionsError(
-                    f"{self.panel.key['aggregator']!r} has the same slides in validation and test, so thresholds "
-                    "would be fitted on test data. Correct the split, or remove the validation rows."
-                )
+    @cached_property
+    def leaking(self) -> np.ndarray:
+        """The validation cases whose patient is scored in the same fold. Nothing is fitted on them."""
+        if self.validation is None:
+            return np.zeros(0, bool)
+        tested, selected = (each.folds.astype(np.int64) << 32 | each.patients for each in (self.panel, self.validation))
+        return np.isin(selected, tested)
 
     @property
     def probabilities(self) -> Floats:
@@ -102,7 +98,7 @@ class Readings:
         for label, name in enumerate(ours.labels):
             for fold in np.unique(ours.folds) if name in theirs.labels else ():
                 targets, scores = (x[theirs.labels.index(name)] for x in (theirs.targets, theirs.probabilities))
-                usable = (theirs.folds == fold) & ~np.isnan(targets)
+                usable = (theirs.folds == fold) & ~np.isnan(targets) & ~self.leaking
                 if len(np.unique(targets[usable])) == 2:
                     for seed, their_seed in seeds:
                         yield (label, seed, ours.folds == fold), targets[usable], scores[their_seed, usable]

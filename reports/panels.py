@@ -90,7 +90,7 @@ def _panel(key: dict[str, str], rows: pd.DataFrame, label_order: list[str]) -> P
     targets[label, case] = rows["target"]
     place = label * len(first) + case
     incomplete = (np.bincount(place)[place] < len(seeds)) & rows["target"].notna()
-    remedy = "Keep one split for all seeds, or give each split its own fold number"
+    remedy = "Give every seed all the folds and slides; if each split had its own seed, leave out the seed column"
     refuse(rows, incomplete, "is there for only some seeds, which were scored on different slides", remedy)
     probabilities = np.zeros(shape)
     probabilities.flat[cell] = rows["probability"]
@@ -106,7 +106,7 @@ def _panel(key: dict[str, str], rows: pd.DataFrame, label_order: list[str]) -> P
         positive_is_known=not _any_is(rows, "positive_is_known", "false"),
     ).select(np.isfinite(targets).any(0))
     one_hot = len(labels) > 1 and bool((panel.targets.sum(0) == 1).all())
-    sums_to_one = np.allclose(panel.probabilities.sum(0), 1, atol=0.02)
+    sums_to_one = np.allclose(panel.probabilities.sum(0), 1, atol=0.02) or _any_is(rows, "task", "multiclass")
     return replace(panel, single_label=one_hot and sums_to_one and not _any_is(rows, "task", "multilabel"))
 
 

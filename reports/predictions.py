@@ -65,7 +65,12 @@ def checked(predictions: pd.DataFrame) -> pd.DataFrame:
         table = table[~training].reset_index(drop=True)
 
     table["probability"] = _probabilities(table["probability"])
-    refuse(table, ~table["probability"].between(0, 1), "has no probability in [0, 1]", "Give probabilities, not logits")
+    refuse(
+        table,
+        ~table["probability"].between(0, 1),
+        "has no probability in [0, 1]",
+        "Give a number from 0 to 1 in every row",
+    )
     cells = as_text(table["target"], lambda cell: cell.strip().casefold())
     refuse(table, ~cells.isin(_TARGETS), "has a target other than 0 or 1", "Leave unknown targets empty")
     table["target"] = np.array([_TARGETS.get(cell, np.nan) for cell in cells.cat.categories])[codes(cells)]

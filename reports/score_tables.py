@@ -9,6 +9,7 @@ from milbench.reports.predictions import PredictionsError
 EVERY_LABEL = "all"
 _NAMES_AGGREGATORS = ("aggregator", "model", "method")
 _NAMES_DATASETS = ("", "dataset", "cohort", "task", "study")
+_REPEATS = ("seed", "fold", "run", "repeat", "split", "trial")
 _SUMMARIES = ("total", "sum", "mean", "average", "avg", "overall")
 
 
@@ -29,6 +30,8 @@ def score_matrix(table: pd.DataFrame, metric: str, label: str) -> pd.DataFrame:
         if not names and titles and titles[0].replace(" ", "").replace("_", "") in _NAMES_DATASETS:
             matrix = matrix.set_index(matrix.columns[0])
     matrix = matrix.loc[[str(name).casefold().strip(".: ") not in _SUMMARIES for name in matrix.index]]
+    # As a column, "mean" is the aggregator of that name.
+    matrix = matrix.loc[:, [str(name).casefold() not in set(_SUMMARIES) - {"mean"} for name in matrix.columns]]
     if min(matrix.shape) < 2 or matrix.columns.has_duplicates:
         raise PredictionsError("Ranking needs at least two data sets and two aggregators, each named once. Add more.")
     numbers: pd.DataFrame = matrix.apply(_numbers)
@@ -58,4 +61,8 @@ def _from_long(table: pd.DataFrame, metric: str, label: str) -> pd.DataFrame:
     blocks = [column for column in table if column not in ("aggregator", *STATISTICS)]
     if not blocks or table.duplicated([*blocks, "aggregator"]).any():
         raise PredictionsError("An aggregator has two scores for one data set. Add a column that tells them apart.")
-    return table.pivot(index=blocks, columns="aggregator", values="value")
+    datasets = [column for column in blocks if column not in _REPEATS]
+    if not datasets:
+        raise PredictionsError("Seeds and folds of one data set are not independent. Use `milbench compare` instead.")
+    scores = table.assign(value=_numbers(table["value"])).groupby([*datasets, "aggregator"], sort=False, dropna=False)
+    return scores["value"].agg(lambda values: values.mean(skipna=False)).unstack()

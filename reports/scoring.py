@@ -10,7 +10,7 @@ from milbench.reports.operating_points import Readings
 from milbench.reports.panels import Codes, Panel
 from milbench.reports.predictions import MACRO
 from milbench.reports.stats import metrics
-from milbench.reports.stats.inference import SeedMean, estimate
+from milbench.reports.stats.inference import SeedMean, auroc_resolution, estimate, proportion_resolution
 from milbench.reports.stats.metrics import METRICS, Floats
 
 MIN_CLASS_PATIENTS = 5
@@ -41,9 +41,15 @@ class Score:
     def interval(self, metric: str) -> tuple[float, float]:
         if not self.has_interval:
             return np.nan, np.nan
-        # Every proportion but accuracy rests on the patients of the rarer class.
+        return estimate(self.mean).metric_interval(METRICS[metric], self.resolution(metric))
+
+    def resolution(self, metric: str) -> float:
+        """How far from 1 these patients leave a perfect score in doubt. Zero for what is no proportion."""
+        if metric == "auroc":
+            return auroc_resolution(self.smallest_class, max(self.patients - self.smallest_class, self.smallest_class))
+        # Every proportion but accuracy is taken to rest on the patients of the rarer class.
         trials = self.patients if metric == "accuracy" else self.smallest_class
-        return estimate(self.mean).metric_interval(METRICS[metric], trials)
+        return proportion_resolution(trials) if METRICS[metric].scale == "logit" else 0
 
 
 @dataclass(frozen=True)

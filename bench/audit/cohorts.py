@@ -45,7 +45,7 @@ def load_cohort(
     """Faults in the features go to `problems`. A slide that is excluded for them leaves every setting."""
     name = rows.name if isinstance(rows, External) else MAIN
     sources = [block.external.get(name, block.path) for block in study.features]
-    roster, reading = _roster(rows, sources), _reading(study.data, rows)
+    roster, reading = _roster(study.data, rows, sources), _reading(study.data, rows)
     cohort, stores, unusable = read_cohort(roster, reading, like), [], dict[str, list[str]]()
     for block, own in zip(study.features, sources, strict=True):
         opened = []
@@ -66,7 +66,7 @@ def load_cohort(
     return LoadedCohort(cohort, stores)
 
 
-def _roster(rows: Data | External, sources: list[list[Source]]) -> Roster:
+def _roster(data: Data, rows: Data | External, sources: list[list[Source]]) -> Roster:
     paths = [source.resolve() for own in sources for source in own if isinstance(source, Path)]
     return Roster(
         labels=rows.labels,
@@ -74,6 +74,7 @@ def _roster(rows: Data | External, sources: list[list[Source]]) -> Roster:
         holds_instances=isinstance(rows.labels, Path) and rows.labels.resolve() in paths,
         slide=rows.slide,
         patient=rows.patient,
+        inherited=(data.slide, data.patient),
         keep=rows.keep,
         drop=rows.drop,
         exclude=dict.fromkeys(rows.exclude, "excluded by the study file"),
@@ -84,8 +85,14 @@ def _reading(data: Data, rows: Data | External) -> Reading:
     columns = rows.targets or data.targets
     if len(columns) != len(data.targets):
         raise InputError(f"targets under [[external]] must name {len(data.targets)} columns, in the order of [data]'s.")
-    mapping = data.map | rows.map
-    return Reading(columns=columns, positive=data.positive, map=mapping, separator=data.separator, empty=data.empty)
+    return Reading(
+        columns=columns,
+        positive=data.positive,
+        map=rows.map,
+        inherited_map=data.map,
+        separator=data.separator,
+        empty=data.empty,
+    )
 
 
 def _list_unusable(unusable: Mapping[str, list[str]]) -> str:

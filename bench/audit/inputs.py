@@ -23,6 +23,8 @@ from milbench.errors import InputError, Problems
 from milbench.reports.predictions import MACRO
 from milbench.study import Features, Study
 
+WARNING = "Warning: "
+
 
 @dataclass(frozen=True)
 class FeatureSet:
@@ -87,7 +89,8 @@ def read_inputs(study: Study, cache: Path | None, track: Tracker = iter) -> Inpu
     cohort = cohorts.pop(MAIN)
     notes = [*cohort.notes, *splits.notes, *_left_out_notes(left_out)]
     notes += [f"External cohort {name}: {note}" for name, each in cohorts.items() for note in each.notes]
-    notes += profile.rare_labels(cohort, folds) + profile.telling_sites(main.cohort, study.split.group)
+    warnings = profile.rare_labels(cohort, folds) + profile.telling_sites(main.cohort, study.split.group)
+    notes += [WARNING + warning for warning in warnings]
     return Inputs(entries, cohort, folds, cohorts, feature_sets, _split_table(main.cohort, splits), left_out, notes)
 
 
@@ -151,4 +154,4 @@ def _split_table(cohort: Cohort, splits: Splits) -> pd.DataFrame:
 def _left_out_notes(left_out: LeftOut) -> list[str]:
     counts = Counter(reason.partition(": ")[0] for reason in left_out.values())
     summary = "; ".join(f"{count} {reason}" for reason, count in counts.items())
-    return [f"Slides left out, as listed in left_out.csv: {summary}."] if counts else []
+    return [f"{WARNING}Slides were left out: {summary}. `milbench check` and left_out.csv list them."] if counts else []

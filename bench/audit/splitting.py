@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from milbench.datasets.cohort import Cohort
-from milbench.datasets.errors import noting, refuse_any
+from milbench.datasets.errors import near_match, noting, refuse_any
 from milbench.datasets.selection import LeftOut
 from milbench.datasets.splits import imported
 from milbench.datasets.splits.generated import Splitter, groups_by
@@ -30,7 +30,8 @@ def make_splits(cohort: Cohort, settings: Splitting, *, needs_test: bool) -> Spl
     problems: list[str] = []
     for split, source in zip(made.folds, made.sources, strict=True):
         with noting(problems):
-            check_trainable(cohort, split, source, needs_test=needs_test)
+            grouping = f", in {len(set(splitter.groups))} groups by {settings.group!r}" if splitter.groups else ""
+            check_trainable(cohort, split, source + grouping, needs_test=needs_test)
     refuse_any(problems)
     return made
 
@@ -52,7 +53,10 @@ def _generate(splitter: Splitter, settings: Splitting) -> Splits:
 
 def _import(splitter: Splitter, settings: Splitting) -> Splits:
     cohort, matcher, problems = splitter.cohort, imported.Matcher(splitter.cohort), list[str]()
-    if settings.column:
+    if settings.column and imported.holds_fold_numbers(cohort.table.column(settings.column)):
+        listings = imported.from_fold_numbers(cohort.table, settings.column, cohort.slides)
+        notes = [f"{len(listings)} folds, by the numbers in the column {settings.column!r}."]
+    elif settings.column:
         listings = [imported.from_column(cohort.table, settings.column, cohort.slides)]
         notes = [f"Split by the column {settings.column!r}."]
     else:
@@ -76,4 +80,6 @@ def _import(splitter: Splitter, settings: Splitting) -> Splits:
     used = {row for split in folds for rows in split.parts.values() for row in rows.tolist()}
     unused = {slide: "in no part of the split" for row, slide in enumerate(cohort.slides) if row not in used}
     unlabelled = dict.fromkeys(sorted(matcher.unmatched), "in the split, but not in the label table")
+    hints = {name: near_match(name, list(unused)[:2000]) for name in list(unlabelled)[:5]}
+    unlabelled |= {name: f"{unlabelled[name]}:{hint}" for name, hint in hints.items() if hint}
     return Splits(folds, list(dict.fromkeys(notes)), unused | repaired | unlabelled, [each.source for each in listings])

@@ -23,7 +23,9 @@ def summarise(inputs: Inputs) -> str:
     if cohort.targets.task == "multilabel" and 1 < len(cohort.targets.names) <= _MOST_LABELS:
         blocks.append(_table(profile.co_occurrence(cohort), "Positive together"))
     sizes = {
-        setting({"backbone": each.block.backbone, "magnification": each.block.magnification, "part": "test"}): [
+        setting(
+            {"backbone": each.block.backbone, "magnification": each.block.magnification, "part": "test"}, "features"
+        ): [
             " + ".join(map(str, each.dims)),
             *(f"{size:,.0f}" for size in np.quantile(each.lengths(), [0, 0.5, 0.95, 1])),
         ]

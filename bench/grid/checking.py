@@ -5,7 +5,7 @@ from os import PathLike
 import torch
 
 from milbench.audit.estimate import estimate
-from milbench.audit.inputs import read_inputs
+from milbench.audit.inputs import WARNING, read_inputs
 from milbench.audit.summary import list_left_out, summarise
 from milbench.grid.progress import Display
 from milbench.study import Study
@@ -19,4 +19,6 @@ def check(study: Study | str | PathLike[str], *, device: str | None = None) -> s
         inputs = read_inputs(study, None, display.track_slides)
     entries = [entry.settled(native_precision(chosen), torch.get_num_threads()) for entry in inputs.entries]
     blocks = summarise(inputs), list_left_out(inputs), estimate(inputs, entries, len(study.grid.seeds), chosen)
-    return "\n".join(filter(None, [*blocks, "No problems were found."]))
+    warnings = sum(note.startswith(WARNING) for note in inputs.notes)
+    outcome = f"No errors, but read the warnings above ({warnings})." if warnings else "No problems were found."
+    return "\n".join(filter(None, [*blocks, outcome]))

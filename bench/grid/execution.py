@@ -43,6 +43,7 @@ def run(
     chosen_device, folder = choose_device(device), ResultsFolder(Path(out))
     unwritable = as_input_error(OSError, prefix=f"{out} cannot be written to. Make room or choose another folder: ")
     with unwritable, folder.locked(), Display(quiet).live() as display:
+        folder.refuse_foreign_files()
         # An earlier start's choices are kept, so that a resumed grid gives the bits of an undisturbed one.
         earlier = folder.read_manifest() if folder.has_manifest else None
         precision = earlier.precision if earlier else native_precision(chosen_device)

@@ -13,14 +13,17 @@ from milbench.reports.predictions import PredictionsError, as_text, checked
 from milbench.results.sources import RUN_KEY, Collection, Source, read_source
 
 
+def listed(sources: Source | Sequence[Source]) -> Sequence[Source]:
+    return [sources] if isinstance(sources, pd.DataFrame | str | PathLike) else sources
+
+
 def collect(sources: Source | Sequence[Source], extra_column: str | None = None) -> list[Collection]:
     """Sources with the same test slides and labels are one data set; the rest are kept apart."""
-    sources = [sources] if isinstance(sources, pd.DataFrame | str | PathLike) else sources
     datasets: list[Collection] = []
-    for source in sources:
+    for source in listed(sources):
+        earlier = len(datasets)
         for found in read_source(source, extra_column):
-            twins = [index for index, known in enumerate(datasets) if len(sources) > 1 and _same_test_set(known, found)]
-            if twins:
+            if twins := [index for index in range(earlier) if _same_dataset(datasets[index], found)]:
                 datasets[twins[0]] = _merged(datasets[twins[0]], found)
             else:
                 taken = found.name in (known.name for known in datasets)
@@ -44,14 +47,22 @@ def concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def _same_test_set(first: Collection, second: Collection) -> bool:
+def _same_dataset(first: Collection, second: Collection) -> bool:
     def test_set(collection: Collection) -> set[tuple[str, ...]]:
         with as_input_error(PredictionsError, prefix=collection.origin):
             table = checked(collection.predictions)
         cells = table.loc[table["part"] == "test", ["fold", "slide_id", "label", "target"]].dropna().drop_duplicates()
         return set(cells.itertuples(index=False, name=None))
 
-    return test_set(first) == test_set(second)
+    ours, theirs = test_set(first), test_set(second)
+    shared_names = set(first.predictions["aggregator"].unique()) & set(second.predictions["aggregator"].unique())
+    # Other aggregators on mostly the same cases can only be meant for a comparison.
+    if ours != theirs and not shared_names and 2 * len(ours & theirs) > max(len(ours), len(theirs)):
+        raise InputError(
+            f"{first.name} and {second.name} were scored on different slides or targets, such as "
+            f"{min(ours ^ theirs)[1]!r}, so they cannot be compared. Score both on the same split."
+        )
+    return ours == theirs
 
 
 def _merged(first: Collection, second: Collection) -> Collection:

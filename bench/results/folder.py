@@ -16,11 +16,14 @@ import pyarrow.parquet
 from filelock import FileLock, Timeout
 
 from milbench.errors import InputError
+from milbench.reports.render import wording
 from milbench.reports.render.spreadsheet import write_csv
 
 FORMAT_VERSION = 1
 REPORT_FOLDER = "report"
 PAGE = "report.html"
+WRITTEN = ".written"
+"""Marks a report folder as milbench's, and lists the files in it that are."""
 _RUN_FILES = ("run.json", "split.csv", "curve.parquet", "predictions.parquet", "weights.safetensors")
 
 
@@ -35,7 +38,7 @@ class RunId:
     """A hash of the above, the options and the data."""
 
     def __str__(self) -> str:
-        return f"{self.aggregator}, {self.backbone} at {self.magnification}, fold {self.fold}, seed {self.seed}"
+        return wording.run(asdict(self))
 
     @property
     def folder_name(self) -> str:
@@ -92,6 +95,12 @@ class ResultsFolder:
     def has_manifest(self) -> bool:
         return self._manifest.exists()
 
+    def refuse_foreign_files(self) -> None:
+        """A folder that milbench has not used may hold the user's own files under the names that it writes."""
+        refuse_foreign_report(self.path / REPORT_FOLDER)
+        if not self.has_manifest:
+            _refuse_existing(self.path, ["cohort.parquet", "splits.csv", "left_out.csv"])
+
     def read_manifest(self) -> Manifest:
         if not self.has_manifest:
             raise InputError(f"{self.path} holds no milbench results. Name the folder given to `milbench run --out`.")
@@ -101,9 +110,9 @@ class ResultsFolder:
         return Manifest(**stored)
 
     def write_manifest(self, manifest: Manifest, cohort: pd.DataFrame) -> None:
+        _write_json(self._manifest, asdict(manifest))
         with atomic_file(self.path / "cohort.parquet") as file:
             cohort.to_parquet(file, index=False)
-        _write_json(self._manifest, asdict(manifest))
 
     def read_cohort(self) -> pd.DataFrame:
         return _read_parquet([self.path / "cohort.parquet"])[0]
@@ -150,6 +159,20 @@ class ResultsFolder:
 
     def _failure_path(self, run: RunId) -> Path:
         return self.path / "failures" / f"{run.folder_name}.json"
+
+
+def refuse_foreign_report(folder: Path) -> None:
+    if not (folder / WRITTEN).exists():
+        tables = ["predictions", "leaderboard", "overall", "comparisons", "subgroups", "runs"]
+        _refuse_existing(folder, [PAGE, "methods.txt", "tables", "figures", *(f"{name}.csv" for name in tables)])
+
+
+def _refuse_existing(folder: Path, names: Sequence[str]) -> None:
+    for path in (folder / name for name in names):
+        if path.exists():
+            raise InputError(
+                f"{path} was not written by milbench and would be replaced. Move it, or use another --out."
+            )
 
 
 def file_safe(name: str) -> str:

@@ -11,15 +11,16 @@ from milbench.datasets.errors import DataError
 from milbench.datasets.tables import read_table
 from milbench.errors import InputError, as_input_error
 from milbench.reports.analysis import Analysis, Options
-from milbench.reports.comparisons import comparisons, contests, delong_tests, only_pair
+from milbench.reports.comparisons import comparisons, contests, delong_tests, only_pair, where_both_ran
 from milbench.reports.findings import Findings
-from milbench.reports.predictions import AXES, MACRO, PredictionsError
+from milbench.reports.predictions import AXES, DEFAULTS, MACRO, PredictionsError
+from milbench.reports.render import terminal
 from milbench.reports.render import verdict as verdicts
 from milbench.reports.render.spreadsheet import unescape
 from milbench.reports.score_tables import score_matrix
 from milbench.reports.stats.friedman import Ranking, friedman
 from milbench.reports.stats.metrics import METRICS
-from milbench.results.collection import collect
+from milbench.results.collection import collect, listed
 from milbench.results.sources import Collection, Source
 from milbench.results.subgroups import with_column
 
@@ -61,7 +62,9 @@ def compare(
     With a `margin`, each pair is also tested for equivalence within it.
     """
     with examined(predictions, metric, resamples, seed, level) as datasets:
-        return stacked(datasets, [_comparisons(each, between, margin) for each in datasets])
+        return stacked(
+            datasets, [comparisons(contests(each.analysis.entrants, between, margin), between) for each in datasets]
+        )
 
 
 def verdict(
@@ -79,11 +82,17 @@ def verdict(
     with examined(predictions, metric, resamples, seed, level) as datasets:
         answers = []
         for each, between in _holding_pair(datasets, a, b):
-            pair = only_pair(_comparisons(each, between, margin), a, b)
+            entrants, apart = where_both_ran(each.analysis.entrants, between, a, b)
+            pair = only_pair(comparisons(contests(entrants, between, margin), between), a, b)
             if pair.empty:
                 raise InputError(f"{a!r} and {b!r} share no setting, so they cannot be compared. Run both in one.")
             title = [each.name] if len(datasets) > 1 else []
-            answers += [*title, "\n".join([verdicts.render(pair, margin), *each.notes])]
+            answers += [
+                *title,
+                "\n".join(
+                    [verdicts.render(pair, margin), *verdicts.not_run(apart), *terminal.caveats(each), *each.notes]
+                ),
+            ]
         return "\n\n".join(answers)
 
 
@@ -91,7 +100,10 @@ def delong(predictions: Sources, a: str, b: str, *, level: str = "slide") -> pd.
     """DeLong's test of the AUROCs of single runs of `a` and `b`, paired by fold and seed."""
     with examined(predictions, "auroc", level=level) as datasets:
         held = _holding_pair(datasets, a, b)
-        return stacked([each for each, _ in held], [delong_tests(each.analysis, a, b, axis) for each, axis in held])
+        tests = stacked([each for each, _ in held], [delong_tests(each.analysis, a, b, axis) for each, axis in held])
+    if tests.empty:
+        raise InputError(f"{a!r} and {b!r} have no runs with one setting and seed to pair. Use the usual comparison.")
+    return tests
 
 
 def rank(scores: Sources, metric: str = "auroc", label: str = MACRO, *, lower_is_better: bool = False) -> Ranking:
@@ -99,20 +111,15 @@ def rank(scores: Sources, metric: str = "auroc", label: str = MACRO, *, lower_is
 
     `scores` is one bare table of scores, or several results folders or prediction tables.
     """
-    if not isinstance(scores, Sequence) or isinstance(scores, str):
-        scores = [scores]
-    if len(scores) > 1:
+    scores = listed(scores)
+    table = _score_table(scores[0]) if len(scores) == 1 else None
+    if table is None:
         with examined(scores, metric) as datasets:
+            if len(datasets) == 1:
+                raise InputError("Ranking needs several data sets. On one, use `milbench compare`.")
             table = stacked(datasets, [each.headline[each.headline["part"] == "test"] for each in datasets])
-    elif isinstance(scores[0], pd.DataFrame):
-        table = scores[0]
-    elif Path(scores[0]).is_dir():
-        raise InputError("Ranking needs several data sets. Name several folders, or use `milbench compare` on one.")
-    else:
-        with as_input_error(DataError):
-            found = read_table(Path(scores[0]), ["aggregator", "value"])
-        table = pd.DataFrame(found.rows, columns=found.titles).map(unescape)
-        table = table.loc[:, (table != "").any()]
+    if metric not in METRICS and "metric" not in (str(title).casefold() for title in table):
+        raise InputError(f"Unknown metric {metric!r}. Leave it out; for a table of errors, add --lower-is-better.")
     higher_is_better = not lower_is_better and (metric not in METRICS or METRICS[metric].higher_is_better)
     origin = f"{scores[0]}: " if len(scores) == 1 and not isinstance(scores[0], pd.DataFrame) else ""
     with as_input_error(PredictionsError, prefix=origin):
@@ -139,6 +146,18 @@ def examined(
         yield [_findings(found.pop(0), options, by, labels) for _ in range(len(found))]
 
 
+def _score_table(source: Source) -> pd.DataFrame | None:
+    """None if the source holds predictions."""
+    if isinstance(source, pd.DataFrame):
+        return None if "probability" in source else source
+    if Path(source).is_dir():
+        return None
+    with as_input_error(DataError):
+        found = read_table(Path(source), ["aggregator", "value"])
+    table: pd.DataFrame = pd.DataFrame(found.rows, columns=found.titles).map(unescape)
+    return None if found.has("probability") else table.loc[:, (table != "").any()]
+
+
 def _findings(found: Collection, options: Options, by: str | None, labels: str | Path | None) -> Findings:
     roster = found.provenance.runs[AXES].drop_duplicates().astype(str).to_dict("records")
     analysis = Analysis(with_column(found, by, labels) if by else found.predictions, options, roster)
@@ -153,10 +172,6 @@ def stacked(datasets: Sequence[Findings], tables: Sequence[pd.DataFrame]) -> pd.
     return pd.concat([table for table in named if len(table)] or named[:1], ignore_index=True)
 
 
-def _comparisons(findings: Findings, between: str, margin: float | None) -> pd.DataFrame:
-    return comparisons(contests(findings.analysis.entrants, between, margin), between)
-
-
 def _holding_pair(datasets: Sequence[Findings], a: str, b: str) -> list[tuple[Findings, str]]:
     """The data sets that have both names, each with the axis that they lie on."""
     if a == b:
@@ -165,7 +180,7 @@ def _holding_pair(datasets: Sequence[Findings], a: str, b: str) -> list[tuple[Fi
     for each in datasets:
         names = {axis: {*each.analysis.table[axis].unique(), *each.provenance.runs[axis]} for axis in AXES}
         held += [(each, axis) for axis in AXES if {a, b} <= names[axis]][:1]
-        known = known.union(*names.values())
+        known = known.union(*names.values()) - {DEFAULTS["backbone"]}
     for name in {a, b} - known:
         close = get_close_matches(name, known, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."

@@ -1,7 +1,6 @@
 """Writing the report folder."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from os import PathLike
@@ -13,12 +12,11 @@ from milbench.errors import InputError, as_input_error
 from milbench.reports.findings import Findings
 from milbench.reports.render import terminal
 from milbench.reports.render.spreadsheet import write_csv
-from milbench.results.collection import concatenate
-from milbench.results.folder import REPORT_FOLDER, atomic_file
-from milbench.results.questions import examined, stacked
+from milbench.results.collection import concatenate, listed
+from milbench.results.folder import REPORT_FOLDER, WRITTEN, atomic_file, refuse_foreign_report
+from milbench.results.questions import Sources, examined, stacked
 
 Location = str | PathLike[str]
-_WRITTEN = ".written"
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +41,7 @@ class Results:
 
 
 def report(
-    sources: Location | Sequence[Location],
+    sources: Sources,
     out: Location | None = None,
     *,
     level: str = "slide",
@@ -53,20 +51,24 @@ def report(
     resamples: int = 2000,
     tables_only: bool = False,
 ) -> Results:
-    """Write the report of results folders or prediction CSVs into `out`/report.
+    """Write the report of results folders or prediction tables into `out`/report.
 
     With one source, `out` is by default that folder, or the folder that holds that file. `tables_only` writes
     just the CSV files.
     """
-    paths = [Path(source) for source in ([sources] if isinstance(sources, str | PathLike) else sources)]
+    sources = listed(sources)
+    paths = [Path(source) for source in sources if not isinstance(source, pd.DataFrame)]
     if figures not in ("svg", "pdf"):
         raise InputError(f"Unknown figure format {figures!r}. Choose svg or pdf.")
-    if out is None and len(paths) != 1:
-        raise InputError("A report of several sources needs a folder of its own. Name one with --out.")
+    if out is None and not len(paths) == len(sources) == 1:
+        raise InputError(
+            "A report of several sources, or of a DataFrame, needs a folder of its own. Name one with --out."
+        )
     folder = Path(out or (paths[0] if paths[0].is_dir() else paths[0].parent)) / REPORT_FOLDER
     # A report of the report folder's own predictions.csv goes back into that folder.
-    folder = folder.parent if out is None and paths[0].is_file() and (folder.parent / _WRITTEN).exists() else folder
-    with examined(paths, resamples=resamples, level=level, by=by, labels=labels) as datasets:
+    folder = folder.parent if out is None and paths[0].is_file() and (folder.parent / WRITTEN).exists() else folder
+    refuse_foreign_report(folder)
+    with examined(sources, resamples=resamples, level=level, by=by, labels=labels) as datasets:
         tables = {
             name: stacked(datasets, [getattr(each, name) for each in datasets])
             for name in ("leaderboard", "overall", "comparisons", "subgroups")
@@ -99,14 +101,15 @@ def _predictions(findings: Findings, *, named: bool) -> pd.DataFrame:
 def _write(folder: Path, files: Iterator[tuple[str, pd.DataFrame | bytes]], keep: Sequence[Path]) -> None:
     """Files of an earlier report that this one does not have are removed, so that none is out of date."""
     sources, written = {path.resolve() for path in keep}, []
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / WRITTEN).touch()
     for name, content in files:
         written.append(name)
         if (folder / name).resolve() not in sources:
             with atomic_file(folder / name) as file:
                 file.write(content) if isinstance(content, bytes) else write_csv(content, file)
-    with suppress(FileNotFoundError):
-        for name in set((folder / _WRITTEN).read_text().splitlines()) - set(written):
-            if (stale := (folder / name).resolve()).is_relative_to(folder.resolve()) and stale not in sources:
-                stale.unlink(missing_ok=True)
-    with atomic_file(folder / _WRITTEN) as file:
+    for name in set((folder / WRITTEN).read_text().splitlines()) - set(written):
+        if (stale := (folder / name).resolve()).is_relative_to(folder.resolve()) and stale not in sources:
+            stale.unlink(missing_ok=True)
+    with atomic_file(folder / WRITTEN) as file:
         file.write("\n".join(written).encode())

@@ -105,7 +105,7 @@ def _reopen(folder: Path, found: Mapping[str, BagRef]) -> Store | None:
             elif isinstance(outcome := _examine(bag), str):
                 problems[slide] = outcome
             elif outcome[0].shape[1] != index["dim"] and slide not in index["stamps"]:
-                problems[slide] = _odd_width(bag, outcome[0].shape[1], index["dim"])
+                problems[slide] = odd_width(bag, outcome[0].shape[1], index["dim"])
             else:
                 return None
         return Store("", file, index["dtype"], index["dim"], bags, problems) if len(bags) >= len(problems) else None
@@ -159,9 +159,9 @@ def _pack(
     if widths and layout is None and wanted != (dtype, dim):
         return _pack(found, file, track, wanted)
     for slide in widths.keys() - bags.keys():
-        problems[slide] = _odd_width(found[slide], widths[slide], dim)
+        problems[slide] = odd_width(found[slide], widths[slide], dim)
     return Store("", file, dtype, dim, bags, dict(sorted(problems.items())))
 
 
-def _odd_width(bag: BagRef, width: int, usual: int) -> str:
+def odd_width(bag: BagRef, width: int, usual: int) -> str:
     return f"{bag.name} has {width} features per patch, where most bags have {usual}."

@@ -16,6 +16,7 @@ from milbench.datasets.tables import SUFFIXES, Table, cell_key, header_key, read
 
 PART_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {p: p for p in PARTS}
 UNUSED = ("-1", "unused")
+_MOST_FOLDS = 100
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,30 @@ def from_column(table: Table, column: str, ids: Sequence[str]) -> Listing:
         part: [name for name, cell in zip(ids, cells, strict=True) if PART_NAMES.get(cell) == part] for part in PARTS
     }
     return Listing(f"{table.source}, column {column!r}", parts)
+
+
+def holds_fold_numbers(cells: Sequence[str]) -> bool:
+    numbers = set(map(cell_key, cells)) - set(UNUSED)
+    return 2 <= len(numbers) <= _MOST_FOLDS and all(map(str.isdecimal, numbers))
+
+
+def from_fold_numbers(table: Table, column: str, ids: Sequence[str]) -> list[Listing]:
+    """Each number's slides are tested once, after training on all the others."""
+    folds = [
+        (name, int(key))
+        for name, cell in zip(ids, table.column(column), strict=True)
+        if (key := cell_key(cell)) not in UNUSED
+    ]
+    return [
+        Listing(
+            f"{table.source}, {column} {number}",
+            {
+                "train": [name for name, own in folds if own != number],
+                "test": [name for name, own in folds if own == number],
+            },
+        )
+        for number in sorted({number for _, number in folds})
+    ]
 
 
 def from_files(paths: Sequence[Path]) -> list[Listing]:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from milbench.reports.panels import Panel
-from milbench.reports.stats.metrics import Floats
+from milbench.reports.stats.metrics import Floats, ece_bins
 
 Curve = tuple[Floats, Floats]
 Tracer = Callable[[Panel, int, Floats], Curve | None]
 """Takes a panel, a label's position and probabilities [S, n]. None where the curve is undefined."""
 
 _GRID = np.linspace(0, 1, 201)
-_RELIABILITY_BINS = 10
 
 
 def roc(panel: Panel, label: int, probabilities: Floats) -> Curve | None:
@@ -37,7 +36,7 @@ def reliability(panel: Panel, label: int, probabilities: Floats) -> Curve | None
     """The frequency of positives against the mean probability, in bins that all runs share."""
     targets = np.broadcast_to(panel.targets[label], probabilities.shape)
     usable = np.isfinite(targets + probabilities)
-    bins = np.minimum(probabilities[usable] * _RELIABILITY_BINS, _RELIABILITY_BINS - 1).astype(int)
+    bins = ece_bins(probabilities[usable]).astype(int)
     filled, sizes = np.unique(bins, return_counts=True)
     means = (np.bincount(bins, values[usable])[filled] / sizes for values in (probabilities, targets))
     return (next(means), next(means)) if len(filled) else None

@@ -42,7 +42,7 @@ _CURVES = [
         "Recall",
         "Precision",
     ),
-    _CurveKind("reliability", "Reliability as trained, in 10 bins.", curves.reliability, "ece"),
+    _CurveKind("reliability", "Reliability as trained, in the 15 bins of the ECE.", curves.reliability, "ece"),
     _CurveKind("recalibrated", "Reliability after recalibration.", curves.reliability, "ece_recalibrated"),
 ]
 
@@ -86,7 +86,11 @@ def _of_setting(
         learning = _matching(findings.provenance.curves, {axis: key[axis] for axis in ("backbone", "magnification")})
         yield "learning", "Learning curves, a line per run.", _learning(learning, colors)
     if len(rows) and "bags_per_second" in rows:
-        yield "costs", "Macro AUROC against training speed and peak memory.", _costs(rows, colors)
+        yield (
+            "costs",
+            "Macro AUROC against training speed and peak memory (on a CPU, the whole process's).",
+            _costs(rows, colors),
+        )
 
 
 def _matching(table: pd.DataFrame, key: dict[str, str]) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from milbench.reports.findings import Findings
-from milbench.reports.predictions import DEFAULTS
+from milbench.reports.predictions import AXES, DEFAULTS
 from milbench.reports.render.wording import listed
 
 _TRAINING = {
@@ -43,10 +43,13 @@ def _design(findings: Findings) -> str:
         for part, rows in board.groupby("part", sort=False)
     ]
     seeds = _values(sorted(board.loc[board["seeds"] > 0, "seeds"]))
+    gaps = board["aggregator"].nunique() * len(board[["backbone", "magnification"]].drop_duplicates())
+    gaps -= len(board[AXES].drop_duplicates())
     failed = (findings.provenance.runs["status"] == "failed").sum()
     return (
         f"We compared {listed(list(board['aggregator'].unique()))}{features}, with {seeds or 0} training "
         f"seed{'' if seeds == '1' else 's'} each, and tested them on {listed(parts)}."
+        + " Not every aggregator was run in every setting." * bool(gaps)
         + (f" Runs that failed ({failed}) were left out, with any other folds of their seed." if failed else "")
     )
 

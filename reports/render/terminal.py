@@ -18,30 +18,35 @@ def render(findings: Findings) -> str:
     for board in tested, findings.overall:
         for _, rows in board.groupby(["backbone", "magnification", "part"], sort=False):
             size = f"{rows['patients'].max()} patients"
-            if findings.analysis.options.level == "slide":
+            if rows["slides"].max() != rows["patients"].max():
                 size = f"{rows['slides'].max()} slides from {size}"
             blocks.append(f"{wording.setting(rows.iloc[0].to_dict())}: tested on {size}\n{_table(rows)}")
     runs = findings.provenance.runs
-    failures = [
-        f"Failed: {run['aggregator']}, {wording.setting(run | {'part': 'test'})}, fold {run['fold']}, "
-        f"seed {run['seed']}. {run['cause']}"
-        for run in runs[runs["status"] == "failed"].to_dict("records")
+    remarks = [
+        f"Failed: {wording.run(run)}. {run['cause']}" for run in runs[runs["status"] == "failed"].to_dict("records")
     ]
-    return "\n\n".join([*blocks, "\n".join([*footnotes(findings), *failures])])
+    if findings.by:
+        remarks.append(f"The subgroups by {findings.by} are in subgroups.csv and on the page.")
+    return "\n\n".join([*blocks, "\n".join([*footnotes(findings), *remarks])])
 
 
 def footnotes(findings: Findings) -> list[str]:
     """What a reader must know to read the leaderboard rightly."""
-    board, runs = findings.leaderboard, findings.provenance.runs
-    scored = board[(board["part"] != "val") & (board["seeds"] > 0)]
-    notes = [
+    method = (
         "Means over seeds, with 95% intervals that count both the test patients and the seeds. "
         "A rank's range holds every rank that the tests cannot rule out."
-    ]
+    )
+    return [method, *caveats(findings), *findings.notes]
+
+
+def caveats(findings: Findings) -> list[str]:
+    board, runs = findings.leaderboard, findings.provenance.runs
+    scored = board[(board["part"] != "val") & (board["seeds"] > 0)]
+    notes = []
     if (scored["seeds"] == 1).any():
         notes.append("With one seed, an interval does not include training randomness. Add seeds to the grid.")
-    if (scored["value"].notna() & scored["low"].isna()).any():
-        notes.append(f"No interval is given where a class has fewer than {MIN_CLASS_PATIENTS} patients.")
+    if len(rare := scored.loc[scored["value"].notna() & scored["low"].isna(), "label"].unique()):
+        notes.append(f"No interval is given where a class has under {MIN_CLASS_PATIENTS} patients: {', '.join(rare)}.")
     auroc = scored[scored["metric"] == "auroc"]
     labels = auroc[auroc["label"] != MACRO]
     if len(undefined := labels.loc[labels["value"].isna(), "label"].unique()):
@@ -55,7 +60,9 @@ def footnotes(findings: Findings) -> list[str]:
         notes.append(f"The AUROC of {', '.join(partial)} leaves out the folds whose test slides have one class.")
     if waiting := (runs["status"] == "waiting").sum():
         notes.append(f"{waiting} of {len(runs)} runs have not run yet.")
-    return notes + findings.notes
+    if len(absent := findings.overall.loc[findings.overall["seeds"] == 0, "aggregator"].unique()):
+        notes.append(f"No mean over all settings is given for {', '.join(absent)}, for lack of runs in some of them.")
+    return notes
 
 
 def _table(rows: pd.DataFrame) -> str:

@@ -1,5 +1,7 @@
 """Is A better than B? In plain sentences and a table."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 from tabulate import tabulate
 
@@ -7,7 +9,7 @@ from milbench.reports.comparisons import ALL
 from milbench.reports.predictions import AXES, MACRO
 from milbench.reports.render import wording
 from milbench.reports.render.wording import Row
-from milbench.reports.scoring import MIN_CLASS_PATIENTS
+from milbench.reports.scoring import MIN_CLASS_PATIENTS, Entrant
 from milbench.reports.stats.inference import ALPHA, POWER
 from milbench.reports.stats.metrics import METRICS
 
@@ -24,9 +26,12 @@ def render(pair: pd.DataFrame, margin: float | None = None) -> str:
     return "\n\n".join([*blocks, "Holm's p is corrected over all the pairs in a setting, for each label and metric."])
 
 
+def not_run(apart: Sequence[Entrant]) -> list[str]:
+    places = [_where(entrant.key) for entrant in apart]
+    return [f"Left out, since the other side was not run there: {'; '.join(places)}."] if apart else []
+
+
 def render_delong(tests: pd.DataFrame) -> str:
-    if tests.empty:
-        return "DeLong's test needs two runs with the same seed, or one run on each side."
     lines = [
         [
             _where(row),
@@ -46,9 +51,9 @@ def render_delong(tests: pd.DataFrame) -> str:
 
 
 def sentence(row: Row, *, macro: bool) -> str:
-    a, b, where = row["a"], row["b"], _where(row)
+    a, b, where = row["a"], row["b"], _where(row, "")
     metric = ("macro " if macro else "") + wording.metric_name(row["metric"])
-    scope = "" if where == "the only setting" else f" {'over' if where.startswith('all settings') else 'with'} {where}"
+    scope = f" over {where}" if where.startswith("all settings") else f" ({where})" * bool(where)
     if pd.isna(row["difference"]):
         return (
             f"{a} and {b} cannot be compared in {metric}{scope}: it is undefined for one of them, or its runs failed."
@@ -101,15 +106,17 @@ def _table(rows: pd.DataFrame, margin: float | None) -> str:
         [_where(row), row["label"], _number(row["value_a"]), _number(row["value_b"]), _gap(row)]
         + [wording.p_value(row[test]) for test in tests]
         + [_number(row["detectable"], "")]
-        for row in rows[rows["label"].isin(wording.shown_labels(rows))].to_dict("records")
+        for row in rows[
+            (rows["label"] != MACRO) | (len(wording.shown_labels(rows)) > 1) | (rows["label"].nunique() == 1)
+        ].to_dict("records")
     ]
     headers = ["Setting", "Label", first["a"], first["b"], "Difference (95% interval)", *tests.values(), "Detectable"]
     return tabulate(lines, headers, disable_numparse=True)
 
 
-def _where(row: Row) -> str:
+def _where(row: Row, unnamed: str = "test set") -> str:
     aggregator = row.get("aggregator", ALL)
-    return wording.setting(row) if aggregator == ALL else f"{aggregator}, {wording.setting(row)}"
+    return ", ".join(filter(None, ["" if aggregator == ALL else aggregator, wording.setting(row, "")])) or unnamed
 
 
 def _number(value: float, undefined: str = "undefined") -> str:

@@ -47,12 +47,16 @@ def metric_name(metric: str) -> str:
     return title if title.split()[0] in ("AUROC", "ECE", "F1", "Brier") else title[0].lower() + title[1:]
 
 
-def setting(row: Row) -> str:
+def setting(row: Row, unnamed: str = "test set") -> str:
     """A row's backbone and magnification, and any external cohort."""
     axes = [row[axis] for axis in ("backbone", "magnification") if axis in row]
-    named = [name for name in axes if name != DEFAULTS["backbone"]]
-    title = "all settings" if set(axes) == {ALL} else " at ".join(named) or "the only setting"
-    return title if row["part"] == "test" else f"{title}, on {row['part']}"
+    title = "all settings" if set(axes) == {ALL} else " at ".join(name for name in axes if name != DEFAULTS["backbone"])
+    cohort = "" if row.get("part", "test") == "test" else row["part"]
+    return " on ".join(filter(None, [title, cohort])) or unnamed
+
+
+def run(row: Row) -> str:
+    return ", ".join(filter(None, [row["aggregator"], setting(row, ""), f"fold {row['fold']}", f"seed {row['seed']}"]))
 
 
 def shown_labels(rows: pd.DataFrame) -> list[str]:

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import bdtr, chdtrc
 
 from milbench.reports.stats.inference import ALPHA
 
@@ -20,6 +20,7 @@ class Ranking:
     statistic: float
     p: float
     critical_difference: float
+    higher_is_better: bool
     pairs: pd.DataFrame
     """a, b, the difference of their mean ranks, and Nemenyi's p."""
 
@@ -28,13 +29,15 @@ class Ranking:
         apart = [f"{a} ranks above {b}" for a, b in self.pairs.loc[self.pairs["p"] < ALPHA, ["a", "b"]].to_numpy()]
         finding = "; ".join(apart) if apart and self.p < ALPHA else "no pair is separable"
         return (
-            f"Friedman's test over {self.datasets} data sets: χ² = {self.statistic:.3f}, p = {self.p:.3g}. "
+            f"Friedman's test over {self.datasets} data sets, taken as independent: "
+            f"χ² = {self.statistic:.3f}, p = {self.p:.3g}. "
             f"Nemenyi's critical difference in mean rank is {self.critical_difference:.2f}: {finding}."
         )
 
     def __repr__(self) -> str:
         table = pd.DataFrame({"Mean rank": self.mean_ranks, "Times first": self.wins}).rename_axis(None)
-        return f"{table.to_string(float_format='{:.2f}'.format)}\n\n{self.verdict}"
+        best = "Higher" if self.higher_is_better else "Lower"
+        return f"{table.to_string(float_format='{:.2f}'.format)}\n\n{best} scores rank first. {self.verdict}"
 
 
 def friedman(scores: pd.DataFrame, *, higher_is_better: bool = True) -> Ranking:
@@ -50,12 +53,19 @@ def friedman(scores: pd.DataFrame, *, higher_is_better: bool = True) -> Ranking:
     pairs = pd.DataFrame(
         [(a, b, means[b] - means[a]) for a, b in combinations(means.index, 2)], columns=["a", "b", "difference"]
     )
+    pairs["p"] = studentized_range.sf(pairs["difference"].to_numpy() / error, count, np.inf)
+    p = float(chdtrc(count - 1, statistic))
+    if count == 2:
+        # Both tests are then the sign test, whose approximation is poor on few data sets.
+        wins = (ranks == 1).sum()
+        p = pairs["p"] = min(2 * float(bdtr(wins.min(), wins.sum(), 0.5)), 1.0)
     return Ranking(
         mean_ranks=means,
         wins=ranks.eq(ranks.min(axis=1), axis=0).sum()[means.index],
         datasets=datasets,
+        higher_is_better=higher_is_better,
         statistic=statistic,
-        p=float(chdtrc(count - 1, statistic)),
+        p=p,
         critical_difference=float(studentized_range.ppf(1 - ALPHA, count, np.inf) * error),
-        pairs=pairs.assign(p=studentized_range.sf(pairs["difference"].to_numpy() / error, count, np.inf)),
+        pairs=pairs,
     )

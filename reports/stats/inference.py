@@ -7,10 +7,10 @@ All draws that enter one estimate must come from the same weights.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import expit, logit, stdtr, stdtrit
+from scipy.special import expit, logit, ndtri, stdtr, stdtrit
 
 from milbench.reports.stats.metrics import Floats, Metric
 
@@ -94,27 +94,29 @@ class Estimate:
     def interval(self, lowest: float, highest: float) -> tuple[float, float]:
         return max(self.value - self.margin, lowest), min(self.value + self.margin, highest)
 
-    def metric_interval(self, metric: Metric, trials: int) -> tuple[float, float]:
+    def metric_interval(self, metric: Metric, resolution: float) -> tuple[float, float]:
         """One aggregator's interval, symmetric on the metric's own scale."""
         if metric.scale == "logit":
-            return self._proportion_interval(trials)
+            return self._proportion_interval(resolution)
         if metric.scale == "log" and self.margin < self.value:
             factor = math.exp(self.margin / self.value)
             return self.value / factor, min(self.value * factor, metric.highest)
         return self.interval(0, metric.highest)
 
-    def _proportion_interval(self, trials: int) -> tuple[float, float]:
-        """The logit scale fails at the ends: a perfect score does not vary under resampling, and a nearly perfect
-        one gets all of [0, 1]. So the interval stays within the plain margin plus the exact binomial allowance for
-        a perfect score in `trials` independent trials.
+    def no_finer_than(self, resolution: float) -> "Estimate":
+        """With a margin of at least `resolution`."""
+        lacking = (resolution / ndtri(1 - ALPHA / 2)) ** 2 - self.error**2
+        return replace(self, patient_variance=self.patient_variance + max(float(lacking), 0))
+
+    def _proportion_interval(self, resolution: float) -> tuple[float, float]:
+        """The logit scale fails at the ends, where resampling shows little or no variation. So every interval
+        reaches as far as a perfect score's would, and none goes further than that plus the plain margin.
         """
-        allowance = 1 - (ALPHA / 2) ** (1 / trials)
-        low, high = self.value - self.value * allowance, self.value + (1 - self.value) * allowance
-        low, high = max(low - self.margin, 0), min(high + self.margin, 1)
+        low, high = self.value - self.margin - resolution, self.value + self.margin + resolution
         if 1e-12 < self.value < 1 - 1e-12:
             centre, margin = logit(self.value), self.margin / (self.value * (1 - self.value))
             low, high = max(low, float(expit(centre - margin))), min(high, float(expit(centre + margin)))
-        return min(low, self.value), max(high, self.value)
+        return max(min(low, self.value, 1 - resolution), 0), min(max(high, self.value, resolution), 1)
 
     def _tail(self, distance: float) -> float:
         # Differences at the level of rounding errors are no evidence.
@@ -135,6 +137,22 @@ def estimate(mean: SeedMean, minus: SeedMean | None = None) -> Estimate:
         seed_uncertainty=sum(side.seed_variance**2 / max(side.seeds - 1, 1) for side in sides),
         overlap=overlap,
     )
+
+
+def proportion_resolution(trials: int) -> float:
+    """How far below 1 a true proportion can lie and still succeed in every trial 2.5% of the time."""
+    return float(1 - (ALPHA / 2) ** (1 / trials))
+
+
+@cache
+def auroc_resolution(fewer: int, more: int) -> float:
+    """The same for an AUROC that separates two classes of these sizes, if their scores have proportional hazards."""
+    low, high, ranks = 0.0, 0.5, np.arange(1, more + 1)
+    for _ in range(40):
+        shortfall = (low + high) / 2
+        too_unlikely = np.log1p(fewer * shortfall / (ranks * (1 - shortfall))).sum() > -math.log(ALPHA / 2)
+        low, high = (low, shortfall) if too_unlikely else (shortfall, high)
+    return high
 
 
 def holm(p_values: Floats) -> Floats:

@@ -163,6 +163,16 @@ def test_labels_in_one_delimited_column(read, empty, fourth):
     np.testing.assert_array_equal(targets.values, [[1, 1], [1, 0], [0, 0], [fourth] * 2, [1, 1], [np.nan] * 2])
 
 
+def test_a_listed_label_mapped_to_unknown_is_no_negative(read):
+    targets = read("slide_id,label\ns1,IM;HP\ns2,GX\ns3,IM;GX\ns4,IM;\n", separator=";", map={"GX": ""}).targets
+    np.testing.assert_array_equal(targets.values, [[1, 1], [np.nan, np.nan], [np.nan, 1], [0, 1]])
+
+
+@pytest.mark.parametrize("ids", [("3", "3.0"), ("p1", "P1"), ("TCGA-05-4250-01Z-00-DX1", "TCGA-05-4250-01Z-00-DX2")])
+def test_spellings_of_one_patient_stay_together(read, ids):
+    assert len(set(read("slide_id,case_id,label\ns1,{},0\ns2,{},1\ns3,03,1\n".format(*ids)).patients)) == 2
+
+
 def test_mapping_and_filters_record_what_they_leave_out(read):
     content = "slide_id,label,site\ns1,G1,A\ns2,g2,A\ns3,G3,A\ns4,GX,A\ns5,G3,B\ns6,G4,A\ns7,G1,A\n"
     mapping = {"G1": "0", "G2": "0", "G3": "1", "GX": ""}
@@ -175,6 +185,7 @@ def test_a_patients_bag_is_positive_if_any_slide_is_but_has_one_class(read):
     content = "slide_id,case_id,label\ns1,p,{}\ns2,p,{}\ns3,q,{}\n"
     bags, _ = read(content.format(0, 1, 0)).by_patient()
     assert (bags.members, bags.targets.values.tolist()) == ([["s1", "s2"], ["s3"]], [[0, 1], [1, 0]])
+    assert np.isnan(read(content.format(0, "", 1)).by_patient()[0].targets.values[0]).all()
     with pytest.raises(DataError, match=r"slides of different classes.*: p"):
         read(content.format("a", "b", "c")).by_patient()
 

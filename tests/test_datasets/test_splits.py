@@ -111,7 +111,11 @@ def test_missing_validation_is_carved_from_training_without_reading_test_labels(
 @pytest.mark.parametrize(
     ("patients", "parts", "message"),
     [
-        ([1, 1, 2, 3], ["train", "test", "val", "val"], r"p1 \(train and test\). Correct the split, or set repair = true"),
+        (
+            [1, 1, 2, 3],
+            ["train", "test", "val", "val"],
+            r"p1 \(train and test\). Correct the split, or set repair = true",
+        ),
         ([1, 2, 3, 4], ["train", "", "val", "test"], "row 2: 'split' is ''"),
         ([1, 2, 3, 4], ["train", "train", "val", "val"], "no test slides"),
         ([1, 2, 3, 4], ["train", "train", "val", "test"], "no label has both"),
@@ -120,6 +124,12 @@ def test_missing_validation_is_carved_from_training_without_reading_test_labels(
 def test_bad_split_columns(patients, parts, message):
     with pytest.raises(DataError, match=message):
         splits(make_cohort(patients, [[0], [1], [0], [1]], split=parts), column="split")
+
+
+def test_a_column_of_fold_numbers():
+    folds = splits(alternating(61, fold=[row // 20 for row in range(60)] + [-1]), column="fold").folds
+    assert [split.test.tolist() for split in folds] == [list(range(start, start + 20)) for start in (0, 20, 40)]
+    assert {len(split.train) + len(split.val) for split in folds} == {40}
 
 
 def test_repair_drops_patients_from_the_earlier_part():

@@ -235,7 +235,7 @@ def test_an_external_cohort_is_scored_and_changes_nothing_else(cohort, external)
     assert results.predictions.query("part != 'abroad'")["probability"].tolist() == probabilities(alone)
     abroad = results.leaderboard.query("part == 'abroad' and metric == 'auroc'").set_index("label")
     assert (abroad.loc["macro", "slides"], abroad.loc["macro", "labels_covered"]) == (15, "high; low")
-    assert "on abroad" in (milbench.report(cohort / "out").report_folder / "report.html").read_text("utf-8")
+    assert "<h4>abroad</h4>" in (milbench.report(cohort / "out").report_folder / "report.html").read_text("utf-8")
 
 
 def test_with_an_external_cohort_no_test_part_is_needed(cohort, external):
@@ -260,6 +260,28 @@ def test_unsound_external_cohorts_are_refused(cohort, external, fault):
     }
     with pytest.raises(milbench.InputError, match=messages[fault]):
         run(cohort, **external)
+
+
+def test_an_external_cohort_is_read_like_the_studys_own(cohort, external):
+    for table in cohort / "labels.csv", cohort / "external.csv":
+        table.write_text(table.read_text().replace("case_id", "pid").replace("xp01", "p01").replace("high", "low;high"))
+    data = {"labels": cohort / "labels.csv", "targets": "grade", "patient": "pid", "separator": ";"}
+    with pytest.raises(milbench.InputError, match="shares patients"):
+        run(cohort, **external, data=data)
+    table.write_text(table.read_text().replace(";high", ";tall"))
+    with pytest.raises(milbench.InputError, match="'tall', which is none"):
+        run(cohort, **external, data=data)
+
+
+def test_init_refuses_features_that_are_no_bags(cohort):
+    for slide, bag in bags(cohort).items():
+        np.save(cohort / f"features/{slide}.npy", bag[0])
+    result = cli.milbench("init", cohort / "labels.csv", cohort / "features", "--out", cohort / "study.toml")
+    assert (result.exit_code, "slide-level embedding" in result.stderr, (cohort / "study.toml").exists()) == (
+        2,
+        True,
+        False,
+    )
 
 
 def test_nothing_is_written_beside_the_features(cohort):

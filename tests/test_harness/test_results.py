@@ -146,6 +146,13 @@ def test_a_folder_in_use_is_refused(cohort):
         run(cohort)
 
 
+def test_a_users_own_files_in_the_results_folder_are_left_alone(cohort):
+    (cohort / "splits.csv").write_text("mine")
+    with pytest.raises(milbench.InputError, match=r"splits\.csv was not written by milbench"):
+        run(cohort, out=".")
+    assert (cohort / "splits.csv").read_text() == "mine"
+
+
 def test_a_newer_format_is_refused_and_left_alone(cohort):
     (cohort / "out").mkdir()
     (cohort / "out/grid.json").write_text('{"format_version": 99}')

@@ -58,6 +58,18 @@ def test_the_answer_is_a_sentence_that_reads_either_way(study):
     assert "not shown to be equivalent" in milbench.verdict(study, "twin", "plain", margin=0.001)
 
 
+def test_the_answer_covers_the_settings_in_which_both_ran(study):
+    answer = milbench.verdict(study.query("aggregator != 'strong' or backbone == 'r18'"), "strong", "plain")
+    assert answer.startswith("strong is better than plain in macro AUROC over all settings")
+    assert "not run there: plain, r50 at 10x; plain, r50 at 40x" in answer
+
+
+def test_seeds_are_no_data_sets_and_two_aggregators_get_the_exact_test():
+    cells = pd.MultiIndex.from_product([["a", "b"], list("wxyz"), range(3)], names=["aggregator", "dataset", "seed"])
+    ranking = milbench.rank(cells.to_frame(index=False).assign(value=np.linspace(1, 0.5, 24)))
+    assert (ranking.datasets, ranking.p) == (4, pytest.approx(stats.binomtest(4, 4).pvalue))
+
+
 def test_the_advice_follows_the_larger_source_of_variance():
     steady = predictions(80, 10)
     assert "More patients would help most" in milbench.verdict(steady, "a", "b")

@@ -138,6 +138,14 @@ def test_a_results_folder_adds_learning_curves_costs_failures_and_subgroups(coho
     ]
 
 
+def test_a_users_own_report_folder_is_left_alone(tmp_path):
+    (mine := tmp_path / "report/report.html").parent.mkdir()
+    mine.write_text("mine")
+    with pytest.raises(milbench.InputError, match="not written by milbench"):
+        milbench.report(grid({"a": 0}), tmp_path)
+    assert [path.read_text() for path in mine.parent.iterdir()] == ["mine"]
+
+
 def test_a_grid_in_which_everything_failed_still_has_a_report(cohort):
     run(cohort, train={"lr": 1e30})
     assert "failed" in (milbench.report(cohort / "out").report_folder / "tables/datasets.md").read_text("utf-8")
@@ -161,7 +169,7 @@ def test_several_data_sets_get_the_dq_mil_layout_and_friedmans_test(tmp_path, in
     header = "| Model | lung AUC | lung Accuracy | breast AUC | breast Accuracy | colon AUC | colon Accuracy |"
     assert (folder / "tables/datasets.md").read_text("utf-8").startswith(header)
     assert ("χ² = 6.000" in (folder / "report.html").read_text("utf-8")) == independent
-    assert milbench.rank(files).statistic == 6
+    assert milbench.rank(files).statistic == milbench.rank(folder / "predictions.csv").statistic == 6
     assert milbench.leaderboard(folder / "predictions.csv").equals(milbench.leaderboard(files))
 
 

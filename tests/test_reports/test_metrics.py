@@ -97,6 +97,8 @@ def test_multiclass_macro_rows_equal_scikit_learns():
         "log_loss": sklearn.log_loss(truth, probabilities),
     }
     assert board[list(expected)].to_dict() == pytest.approx(expected)
+    unnormalised = table.assign(probability=0.9 * table["probability"], task="multiclass")
+    assert milbench.leaderboard(unnormalised, "accuracy")["value"][0] == pytest.approx(expected["accuracy"])
 
 
 @given(scored_slides())
@@ -111,8 +113,8 @@ def test_platt_scaling_equals_scikit_learns_logistic_regression_on_softened_targ
 
 def test_recalibration_undoes_a_positive_weight_and_never_reads_test_labels():
     rng = np.random.default_rng(0)
-    val, test = (Simulation(rng, 2000).table("a", 1, part=part) for part in ("val", "test"))
-    table = pd.concat([val.assign(slide_id="v" + val["slide_id"]), test], ignore_index=True)
+    val, test = (Simulation(rng, 2000).table("a", 1, prefix=part, part=part) for part in ("val", "test"))
+    table = pd.concat([val, test], ignore_index=True)
     table["probability"] = expit(logit(table["probability"]) + 2)
 
     def errors(table):

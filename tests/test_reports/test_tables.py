@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import milbench
 from milbench.reports.render.spreadsheet import unescape, write_csv
-from milbench.reports.stats.inference import SeedMean, estimate, holm
+from milbench.reports.stats.inference import SeedMean, auroc_resolution, estimate, holm
 from support.predictions import predictions
 
 
@@ -83,6 +83,29 @@ def test_perfect_scores_and_tied_seeds_keep_their_uncertainty():
     assert 0.9 < tied["low"] < tied["value"] - 0.005
 
 
+def test_a_nearly_perfect_score_is_no_surer_than_a_perfect_one_and_not_equivalent_to_it():
+    table = predictions(24).assign(probability=lambda table: 0.1 + 0.8 * table["target"])
+    table.loc[table.query("aggregator == 'b' and target == 0").index[0], "probability"] = 0.9
+    board = milbench.leaderboard(table)
+    assert row(board, "b")["low"] <= row(board, "a")["low"] < 0.95 < row(board, "b")["value"] < 1
+    assert "not shown to be equivalent" in milbench.verdict(table, "a", "b", margin=0.02)
+
+
+def test_the_bound_for_a_perfect_auroc_has_its_stated_chance():
+    rng, odds = np.random.default_rng(0), 1 / auroc_resolution(9, 20) - 1
+    positives, negatives = odds * rng.exponential(size=(100_000, 9)), rng.exponential(size=(100_000, 20))
+    assert (positives.min(1) > negatives.max(1)).mean() == pytest.approx(0.025, abs=0.002)
+
+
+def test_nothing_is_fitted_on_validation_slides_of_test_patients():
+    table = predictions()
+    leaky = pd.concat([table.assign(part="test"), table.assign(part="val", slide_id="v" + table["slide_id"])])
+    board = milbench.leaderboard(leaky).query("part == 'test'")
+    assert row(board, metric="f1")["value"] == row(milbench.leaderboard(table), metric="f1")["value"]
+    assert np.isnan(row(board, metric="ece_recalibrated")["value"])
+    assert "patients in both validation and test" in milbench.verdict(leaky, "a", "b")
+
+
 def test_patients_get_their_mean_probability_and_any_positive_label():
     table = predictions()
     table.loc[table["slide_id"].str.endswith("1"), "target"] = 0
@@ -142,9 +165,13 @@ def test_compare_finds_a_real_gap_and_none_between_copies():
         (lambda table: table.assign(probability=table["probability"] * 2), r"no probability in \[0, 1\]"),
         (lambda table: table.assign(target=table["target"] * 2), "other than 0 or 1"),
         (lambda table: table.assign(target=table["target"].where(table["seed"] > 0, 0)), "contradict"),
+        (lambda table: table.assign(part="val"), "no test prediction"),
+        (lambda table: table.assign(target=np.nan), "no test prediction with a known target"),
         (
-            lambda table: pd.concat([table.assign(part=part) for part in ("val", "test")]),
-            "same slides in validation and test",
+            lambda table: [
+                rows[index:] for index, (_, rows) in enumerate(table.query("seed == 0").groupby("aggregator"))
+            ],
+            "such as 's0'",
         ),
         (lambda table: table.assign(patient_id=table["seed"]), "another patient"),
         (lambda table: table[1:], "'a' for slide 's0' .* only some seeds"),

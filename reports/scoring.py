@@ -41,7 +41,8 @@ class Score:
     def interval(self, metric: str) -> tuple[float, float]:
         if not self.has_interval:
             return np.nan, np.nan
-        return estimate(self.mean).metric_interval(METRICS[metric], self.resolution(metric))
+        low, high = estimate(self.mean).metric_interval(METRICS[metric], self.resolution(metric))
+        return max(low - self.mean.noise_floor * (METRICS[metric].function is metrics.ece), 0), high
 
     def resolution(self, metric: str) -> float:
         """How far from 1 these patients leave a perfect score in doubt. Zero for what is no proportion."""

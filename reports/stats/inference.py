@@ -37,6 +37,14 @@ class SeedMean:
     overlap: float
     """How seeds differ from patient to patient: both the bootstrap and `seed_variance` hold this."""
 
+    @property
+    def noise_floor(self) -> float:
+        """How much of a sum of absolute gaps, such as ECE, may be sampling noise alone.
+
+        Where there is nothing but noise, resampling adds as much again, and the sum grows by a factor of √2.
+        """
+        return max(float(self.draws[1:].mean() - self.draws[0]), 0) / (math.sqrt(2) - 1)
+
     @classmethod
     def of(cls, draws: Floats) -> "SeedMean":
         seeds = len(draws)

@@ -25,9 +25,15 @@ class Design:
     folds: int = 1
     """Several folds each test a random 40% of the patients, so their test sets overlap."""
     auroc: float = 0.9
+    overconfidence: float = 0.0
+    """Added to every logit, as a positive weight does."""
 
     def __str__(self):
-        extras = [", noisy" * (self.seed_noise > 0.05), f", {self.folds} overlapping folds" * (self.folds > 1)]
+        extras = [
+            ", miscalibrated" * bool(self.overconfidence),
+            ", noisy" * (self.seed_noise > 0.05),
+            f", {self.folds} overlapping folds" * (self.folds > 1),
+        ]
         return f"{self.patients:,} patients, {self.seeds} seeds{''.join(extras)}" + f", AUROC {self.auroc}" * (
             self.auroc != 0.9
         )
@@ -42,7 +48,9 @@ class World:
         self.validation_view = self.validation.noise()
 
     def cohort(self, patients):
-        return Simulation(self.rng, patients, self.design.auroc, self.design.seed_noise)
+        cohort = Simulation(self.rng, patients, self.design.auroc, self.design.seed_noise)
+        cohort.log_odds += self.design.overconfidence
+        return cohort
 
     def scores(self, cohort, tested, seeds, bootstrap):
         """One aggregator's macro scores. `tested` is [folds, slides]."""
@@ -85,7 +93,7 @@ def panel(part, cohort, probabilities, tested):
         seeds=list(map(str, range(len(probabilities)))),
         folds=folds,
         cases=slides,
-        patients=cohort.owner[slides],
+        patients=cohort.owner[slides] + (10**6 if part == "val" else 0),
         targets=cohort.targets[None, slides],
         probabilities=probabilities[None, :, folds, slides],
     )
@@ -103,7 +111,8 @@ def main():
     designs = [Design(80, 3), Design(80, 10), Design(200, 3), usual, Design(512, 3, seed_noise=0.2)]
     designs += [Design(1000, 3), Design(1000, 10), Design(300, 3, folds=5), replace(usual, auroc=0.7)]
     designs += [replace(usual, auroc=0.99), Design(80, 3, auroc=0.99)]
-    every_metric = [designs[0], usual, designs[4]]
+    designs += [replace(usual, overconfidence=0.7)]
+    every_metric = [designs[0], usual, designs[4], designs[-1]]
     jobs = [(design, list(METRICS) if design in every_metric else ["auroc"], 2000, 500, 40) for design in designs]
     with Pool() as pool:
         rates = dict(zip(designs, pool.starmap(simulate, jobs, chunksize=1), strict=True))

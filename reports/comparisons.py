@@ -57,8 +57,8 @@ class Contest:
             if ours.has_interval and theirs.has_interval:
                 gap, widest = estimate(ours.mean, minus=theirs.mean), METRICS[metric].highest
                 # Between two scores at the ceiling, the bootstrap sees less doubt than there is.
-                if min(row["value_a"], row["value_b"]) > 1 - (resolution := ours.resolution(metric)) and resolution:
-                    gap = gap.no_finer_than(resolution)
+                if ours.resolution:
+                    gap = gap.no_finer_than(min(row["value_a"], row["value_b"]) - (1 - ours.resolution))
                 row["low"], row["high"] = gap.interval(-widest, widest)
                 row["p"] = gap.p
                 # With no variation to measure, as between two copies of one run, power and equivalence are unknown.

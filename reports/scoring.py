@@ -29,6 +29,8 @@ class Score:
     patients: int = 0
     smallest_class: int = 0
     """Patients in the rarest class, across the folds."""
+    resolution: float = 0
+    """How far from 1 these patients would leave a perfect score in doubt. Zero for what is no proportion."""
 
     @property
     def has_interval(self) -> bool:
@@ -41,16 +43,8 @@ class Score:
     def interval(self, metric: str) -> tuple[float, float]:
         if not self.has_interval:
             return np.nan, np.nan
-        low, high = estimate(self.mean).metric_interval(METRICS[metric], self.resolution(metric))
+        low, high = estimate(self.mean).metric_interval(METRICS[metric], self.resolution)
         return max(low - self.mean.noise_floor * (METRICS[metric].function is metrics.ece), 0), high
-
-    def resolution(self, metric: str) -> float:
-        """How far from 1 these patients leave a perfect score in doubt. Zero for what is no proportion."""
-        if metric == "auroc":
-            return auroc_resolution(self.smallest_class, max(self.patients - self.smallest_class, self.smallest_class))
-        # Every proportion but accuracy is taken to rest on the patients of the rarer class.
-        trials = self.patients if metric == "accuracy" else self.smallest_class
-        return proportion_resolution(trials) if METRICS[metric].scale == "logit" else 0
 
 
 @dataclass(frozen=True)
@@ -98,9 +92,10 @@ def score(readings: Readings, names: Sequence[str], bootstrap: Bootstrap, only: 
     for label, title in enumerate(panel.labels):
         per_fold = bootstrap.by_fold(panel, known[label], partial(measure, label)) if names else []
         counts = _counts(panel, known, [label])
-        scores |= {
-            (title, name): _mean_over_folds(counts, [fold[k] for fold in per_fold]) for k, name in enumerate(names)
-        }
+        resolutions = _resolutions(*_class_sizes(panel, known, label), counts.patients)
+        for index, name in enumerate(names):
+            own = replace(counts, resolution=resolutions.get(name, 0))
+            scores[title, name] = _mean_over_folds(own, [fold[index] for fold in per_fold])
     macro = {(MACRO, name): _macro(name, scores, panel, known, bootstrap) for name in names}
     return Entrant(panel.key, panel.seeds, macro | scores, panel)
 
@@ -119,14 +114,32 @@ def pool(key: dict[str, str], entrants: Sequence[Entrant]) -> Entrant:
 
 
 def _counts(panel: Panel, known: np.ndarray, labels: list[int]) -> Score:
-    classes = [known[label] & (panel.targets[label] == value) for label in labels for value in (0, 1)]
     scored = known[labels].any(0)
     return Score(
         labels=[panel.labels[label] for label in labels],
         cases=len(np.unique(panel.cases[scored])),
         patients=len(np.unique(panel.patients[scored])),
-        smallest_class=min((len(np.unique(panel.patients[cases])) for cases in classes), default=0),
+        smallest_class=min((min(_class_sizes(panel, known, label)) for label in labels), default=0),
     )
+
+
+def _class_sizes(panel: Panel, known: np.ndarray, label: int) -> tuple[int, int]:
+    """The patients with a positive case, and with a negative one."""
+    positive, negative = (panel.patients[known[label] & (panel.targets[label] == value)] for value in (1, 0))
+    return len(np.unique(positive)), len(np.unique(negative))
+
+
+def _resolutions(positives: int, negatives: int, patients: int) -> dict[str, float]:
+    missed, mistaken, wrong = (proportion_resolution(max(count, 1)) for count in (positives, negatives, patients))
+    return {
+        "auroc": auroc_resolution(min(positives, negatives), max(positives, negatives)),
+        "average_precision": missed,
+        "accuracy": wrong,
+        "balanced_accuracy": max(missed, mistaken) / 2,
+        "f1": missed / (2 - missed),
+        "sensitivity": missed,
+        "specificity": mistaken,
+    }
 
 
 def _mean_over_folds(counts: Score, per_fold: list[Floats]) -> Score:
@@ -142,6 +155,9 @@ def _macro(
     counts = _counts(panel, known, covered or list(range(len(own))))
     if not covered:
         return replace(counts, labels=[])
+    # A perfect mean is most in doubt through its weakest label alone.
+    parts = 1 if panel.single_label and name == "accuracy" else len(covered)
+    counts = replace(counts, resolution=max(own[label].resolution for label in covered) / parts)
     if panel.single_label and name in ("accuracy", "balanced_accuracy", "log_loss"):
         return _mean_over_folds(counts, bootstrap.by_fold(panel, known[0], partial(_over_classes, name, panel)))
     draws = np.mean([own[label].draws for label in covered], axis=0)

@@ -113,7 +113,7 @@ class Estimate:
 
     def no_finer_than(self, resolution: float) -> "Estimate":
         """With a margin of at least `resolution`."""
-        lacking = (resolution / ndtri(1 - ALPHA / 2)) ** 2 - self.error**2
+        lacking = (max(resolution, 0) / ndtri(1 - ALPHA / 2)) ** 2 - self.error**2
         return replace(self, patient_variance=self.patient_variance + max(float(lacking), 0))
 
     def _proportion_interval(self, resolution: float) -> tuple[float, float]:

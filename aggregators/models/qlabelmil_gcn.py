@@ -1,5 +1,6 @@
 """QLabelMIL with classifiers drawn from a graph of label co-occurrence."""
 
+import warnings
 from itertools import pairwise
 
 import torch
@@ -47,7 +48,9 @@ class QLabelMILGCN(LabelDecoder):
     adjacency: Tensor
 
     def __init__(self, dim: int, task: Task, options: GCNOptions) -> None:
-        from torch_geometric.nn import DenseGCNConv  # Seconds to import, so only when this model is built.
+        # It takes seconds to import, and warns of torch features that it uses elsewhere.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            from torch_geometric.nn import DenseGCNConv
 
         super().__init__(dim, task, options)
         self.options = options

@@ -37,9 +37,9 @@ class FeatureSet:
     def dims(self) -> list[int]:
         return [store.dim for store in self.stores[MAIN]]
 
-    def lengths(self, cohort: str = MAIN) -> np.ndarray:
-        bags = self.stores[cohort][0].bags
-        return np.array([sum(bags[slide].length for slide in slides) for slides in self.members[cohort]])
+    def lengths(self) -> np.ndarray:
+        bags = self.stores[MAIN][0].bags
+        return np.array([sum(bags[slide].length for slide in slides) for slides in self.members[MAIN]])
 
     @cached_property
     def digest(self) -> str:

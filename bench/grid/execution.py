@@ -19,6 +19,7 @@ from milbench.audit.summary import summarise
 from milbench.errors import as_input_error
 from milbench.grid.progress import Display
 from milbench.grid.run import Fold, Run, execute
+from milbench.inference.attention import record_attention
 from milbench.reports.render.spreadsheet import write_csv
 from milbench.results.folder import Manifest, ResultsFolder, atomic_file
 from milbench.results.report import Results, report
@@ -59,6 +60,8 @@ def run(
         display.expect(pending)
         for _, sharing_features in groupby(pending, key=lambda run: run.features.digest):
             _execute_all(list(sharing_features), chosen_device, folder, display)
+        finished = [run.id for run in runs if folder.is_finished(run.id)]
+        record_attention(study, inputs, finished, folder, chosen_device, display.say)
         # A full report, once made, is kept up to date. Otherwise its figures would only slow the run down.
         return report(out, tables_only=not folder.has_page)
 

@@ -134,6 +134,7 @@ def execute(run: Run, loaders: Mapping[str, BagLoader], on_epoch: Callable[[Epoc
     inference_time = sum(median(e.val_seconds for e in m.curve) / len(m.labels.val) for m in members)
     record = run.definition | {
         "labels": targets.names,
+        "encoders": [store.encoder for store in run.features.stores[MAIN]],
         "positive_is_known": targets.positive_is_known,
         "best_epochs": [best_epoch(member.curve).epoch for member in members],
         "parameters": sum(parameter.numel() for parameter in model.parameters()),

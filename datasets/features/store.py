@@ -52,6 +52,8 @@ class Store:
     bags: dict[str, StoredBag]
     problems: dict[str, str]
     """What is wrong, for each slide without a usable bag."""
+    encoder: str | None = None
+    """The encoder that the feature files name, if they do."""
 
     @cached_property
     def rows(self) -> NDArray[np.floating]:

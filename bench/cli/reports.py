@@ -1,0 +1,65 @@
+"""Commands that read predictions."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import milbench
+from milbench.cli.common import reporting_bad_input, show
+from milbench.errors import InputError
+
+commands = typer.Typer()
+Level = Annotated[str, typer.Option(help="Score each slide, or each patient.")]
+Resamples = Annotated[int, typer.Option(help="Bootstrap resamples.")]
+
+
+@commands.command()
+def report(
+    sources: Annotated[list[Path], typer.Argument(help="Results folders, or CSV files of predictions.")],
+    out: Annotated[Path | None, typer.Option(help="Write to OUT/report instead of beside the source.")] = None,
+    level: Level = "slide",
+    by: Annotated[str | None, typer.Option(help="Also score the subgroups of this column, such as site.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="The table with that column. By default, the study's.")] = None,
+    figures: Annotated[str, typer.Option(help="Save figures as svg or pdf.")] = "svg",
+    resamples: Resamples = 2000,
+) -> None:
+    """Make the HTML page, the tables for a paper and the figures."""
+    with reporting_bad_input():
+        show(milbench.report(sources, out, level=level, by=by, labels=labels, figures=figures, resamples=resamples))
+
+
+@commands.command()
+def compare(
+    source: Annotated[Path, typer.Argument(help="A results folder, or a CSV file of predictions.")],
+    a: Annotated[str, typer.Argument(help="An aggregator, a backbone or a magnification.")],
+    b: Annotated[str, typer.Argument(help="Another of the same kind.")],
+    metric: Annotated[str, typer.Option(help="A metric, several with commas between them, or all.")] = "auroc",
+    margin: Annotated[float | None, typer.Option(help="Also test for equivalence within this margin.")] = None,
+    level: Level = "slide",
+    delong: Annotated[bool, typer.Option("--delong", help="Use DeLong's test on single runs instead.")] = False,
+    resamples: Resamples = 2000,
+) -> None:
+    """Is A better than B?"""
+    from milbench.reports.render.verdict import render_delong
+
+    with reporting_bad_input():
+        if not delong:
+            metrics = metric if metric == "all" else [name.strip().lower() for name in metric.split(",")]
+            typer.echo(milbench.verdict(source, a, b, metrics, resamples, margin=margin, level=level))
+        elif metric != "auroc" or margin:
+            raise InputError("DeLong's test is for a difference in AUROC. Leave out --metric and --margin.")
+        else:
+            typer.echo(render_delong(milbench.delong(source, a, b, level=level)))
+
+
+@commands.command()
+def rank(
+    sources: Annotated[list[Path], typer.Argument(help="A CSV file of scores, or several results folders.")],
+    metric: Annotated[str, typer.Option(help="The metric to rank by.")] = "auroc",
+    label: Annotated[str, typer.Option(help="The label to rank by; all makes each label a data set.")] = "macro",
+    lower_is_better: Annotated[bool, typer.Option("--lower-is-better", help="For a table of errors.")] = False,
+) -> None:
+    """Rank aggregators over independent data sets, with Friedman's and Nemenyi's tests."""
+    with reporting_bad_input():
+        typer.echo(milbench.rank(sources, metric, label, lower_is_better=lower_is_better))

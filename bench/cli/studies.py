@@ -1,0 +1,60 @@
+"""Commands that write, check and run a study."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import milbench
+from milbench.cli.common import Device, reporting_bad_input, show
+
+commands = typer.Typer()
+Out = Annotated[Path, typer.Option(help="The results folder. Runs that it already holds are not repeated.")]
+StudyFile = Annotated[Path, typer.Argument(help="The study file, in TOML.")]
+
+
+@commands.command()
+def demo(out: Out = Path("milbench-demo"), device: Device = None) -> None:
+    """Run a small grid on a synthetic cohort."""
+    from milbench.demo import WARNING, prepare_demo
+
+    typer.echo(WARNING, err=True)
+    with reporting_bad_input():
+        study = prepare_demo(out)
+        milbench.run(study, out, device=device)
+        show(milbench.report(out), f"The study file is {study}.", WARNING)
+
+
+@commands.command()
+def init(
+    labels: Annotated[Path, typer.Argument(help="The label table: CSV, TSV, xlsx or Parquet.")],
+    features: Annotated[list[Path], typer.Argument(help="Feature folders or files, or a TRIDENT job folder.")],
+    out: Annotated[Path, typer.Option(help="The study file to write. It is never overwritten.")] = Path("study.toml"),
+    targets: Annotated[str | None, typer.Option(help="The target columns, with commas between them.")] = None,
+    slides: Annotated[Path | None, typer.Option(help="A table of slides, if LABELS has a row per patient.")] = None,
+    splits: Annotated[Path | None, typer.Option(help="A split file, or a folder of them.")] = None,
+) -> None:
+    """Write a commented study file from the data."""
+    from milbench.starter import write_study
+
+    with reporting_bad_input():
+        columns = [name.strip() for name in targets.split(",")] if targets else None
+        typer.echo(write_study(labels, features, out, targets=columns, slides=slides, splits=splits))
+
+
+@commands.command()
+def check(study: StudyFile, device: Device = None) -> None:
+    """Audit a study's data and splits, and estimate its time, memory and disk. Nothing is written."""
+    with reporting_bad_input():
+        typer.echo(milbench.check(study, device=device))
+
+
+@commands.command()
+def run(
+    study: StudyFile,
+    out: Out = Path("results"),
+    device: Device = None,
+) -> None:
+    """Train a study's grid and show its leaderboard."""
+    with reporting_bad_input():
+        show(milbench.run(study, out, device=device))

@@ -1,0 +1,1 @@
+"""What trained models say about slides: predictions, heatmaps and localisation."""

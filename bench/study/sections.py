@@ -1,0 +1,91 @@
+"""The sections on data, the grid and training."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    model_validator,
+)
+
+from milbench.study.fields import Location, Name, OneOrMore, Section, Seed, Sources, TableSource, Text, listed
+
+
+class _Rows(Section):
+    labels: TableSource
+    slides: TableSource | None = None
+    slide: Name | None = None
+    patient: Name | None = None
+    keep: dict[str, OneOrMore[Text]] = {}
+    drop: dict[str, OneOrMore[Text]] = {}
+    exclude: Annotated[list[Text], BeforeValidator(listed)] = []
+
+
+class Data(_Rows):
+    targets: OneOrMore[Name]
+    positive: Text | None = None
+    map: dict[str, Text] = {}
+    separator: Name | None = None
+    empty: Literal["negative", "unknown"] | None = None
+    exclude_unusable: bool = False
+    bags: Literal["slide", "patient"] = "slide"
+
+
+class External(_Rows):
+    """A cohort that every run is tested on, and none is trained or selected on."""
+
+    name: Name
+    targets: OneOrMore[Name] | None = None
+    map: dict[str, Text] = {}
+
+
+class Features(Section):
+    """One cell of the magnification × backbone grid. Several sources make a meta-embedding."""
+
+    path: Sources
+    backbone: Name = "unspecified"
+    magnification: Annotated[Name, BeforeValidator(lambda m: f"{m:g}x" if type(m) in (int, float) else m)] = (
+        "unspecified"
+    )
+    embed_width: Annotated[int, Field(ge=1, le=65_536)] = 1024
+    external: dict[str, Sources] = {}
+    """Where an external cohort's features are, if not under `path`."""
+
+
+class Splitting(Section):
+    column: Name | None = None
+    files: OneOrMore[Location] | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 1
+    group: Name | None = None
+    repair: bool = False
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        kinds = [kind for kind in ("column", "files", "folds") if getattr(self, kind) is not None]
+        kinds += ["repeats"] * (self.repeats > 1 and self.folds is None)
+        if len(kinds) > 1:
+            raise ValueError(f"{' and '.join(kinds)} exclude each other. Keep one")
+        return self
+
+
+class Grid(Section):
+    aggregators: OneOrMore[Name]
+    seeds: OneOrMore[Seed] = [0, 1, 2]
+
+
+class Training(Section):
+    epochs: Annotated[int, Field(ge=1)] = 200
+    patience: Annotated[int, Field(ge=1)] = 20
+    warmup_epochs: Annotated[float, Field(ge=0)] = 1.0
+    lr: Annotated[float, Field(gt=0)] = 2e-4
+    weight_decay: Annotated[float, Field(ge=0)] = 1e-5
+    accumulate: Annotated[int, Field(ge=1)] = 1
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    standardize: bool = False
+    per_label: bool = False
+    balanced: bool | None = None
+    max_patches: Annotated[int, Field(ge=1)] | None = None
+    train_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None

@@ -1,0 +1,120 @@
+"""The whole study, and what is wrong with its file."""
+
+import re
+import tomllib
+from collections import Counter
+from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
+
+from milbench.errors import InputError
+from milbench.study.fields import Section, listed
+from milbench.study.localisation import Localisation
+from milbench.study.sections import Data, External, Features, Grid, Splitting, Training
+
+_PART_WORDS = r"train(ing)?|val(id(ation)?)?|test(ing)?"
+
+
+class Study(Section):
+    """What to train, on which data. It has the sections of the study file, which dicts can stand for."""
+
+    data: Data
+    features: Annotated[list[Features], Field(min_length=1), BeforeValidator(listed)]
+    grid: Grid
+    external: Annotated[list[External], BeforeValidator(listed)] = []
+    split: Splitting = Splitting()
+    train: Training = Training()
+    localisation: Localisation | None = None
+    aggregators: dict[str, dict[str, Any]] = {}
+    _origin: str = PrivateAttr("The study")
+
+    @model_validator(mode="after")
+    def _distinct_settings(self) -> Self:
+        settings = Counter(f"{block.backbone} at {block.magnification}" for block in self.features)
+        if max(settings.values()) > 1:
+            raise ValueError(
+                f"two [[features]] blocks are {settings.most_common(1)[0][0]}. Give each its own backbone or "
+                "magnification"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _named_cohorts(self) -> Self:
+        names = [cohort.name for cohort in self.external]
+        if len(set(names)) < len(names) or any(re.fullmatch(_PART_WORDS, name.strip(), re.I) for name in names):
+            raise ValueError("each [[external]] cohort needs a name of its own, other than train, val or test")
+        if unknown := sorted({name for block in self.features for name in block.external} - set(names)):
+            raise ValueError(f"[[features]] names the external cohort {unknown[0]!r}. Add its [[external]] block")
+        return self
+
+    @property
+    def origin(self) -> str:
+        """The file that it came from, for messages."""
+        return self._origin
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a TOML study file. Its paths are relative to the file."""
+        try:
+            content = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+            study = cls.model_validate(content, context={"folder": Path(path).parent})
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(
+                f"{path} is not valid TOML: {error}. Text needs straight quotes, and paths forward slashes."
+            ) from None
+        except ValidationError as error:
+            raise InputError("\n".join(f"{path}: {problem}" for problem in describe(error))) from None
+        study._origin = str(path)
+        return study
+
+
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "": Study,
+    "data": Data,
+    "features": Features,
+    "external": External,
+    "split": Splitting,
+    "grid": Grid,
+    "train": Training,
+    "localisation": Localisation,
+}
+
+
+def describe(error: ValidationError) -> list[str]:
+    """One sentence per problem, in the study file's own terms."""
+    problems = []
+    for problem in error.errors():
+        *sections, key = [part for part in problem["loc"] if isinstance(part, str)] or [""]
+        where = f" under [{sections[0]}]" if sections else ""
+        if problem["type"] == "extra_forbidden":
+            problems.append(f"Unknown key {key!r}{where}. {_hint(key, sections[0] if sections else '')}")
+        elif problem["type"] == "missing":
+            problems.append(f"{key if sections else f'The [{key}] section'} is missing{where}. Add it.")
+        elif problem["type"] == "value_error":
+            problems.append(f"{key}{where}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": "))
+        else:
+            problems.append(f"{key} = {problem['input']!r}{where} is invalid. {problem['msg']}.")
+    return problems
+
+
+def _hint(key: str, section: str) -> str:
+    known = list(_SECTIONS[section].model_fields)
+    if close := get_close_matches(key.lower(), known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    if homes := [name for name, model in _SECTIONS.items() if name and key in model.model_fields]:
+        return f"It belongs under [{homes[0]}]."
+    return f"Choose from: {', '.join(known)}."

@@ -6,6 +6,7 @@ from milbench.aggregators.checkpoint import load, save
 from milbench.aggregators.errors import AggregatorError
 from milbench.aggregators.interface import Aggregator, Options, Output
 from milbench.aggregators.model import Blueprint, Model, PerLabelModel, Prediction, build
+from milbench.aggregators.plugins.files import load_plugin
 from milbench.aggregators.published import from_published
 from milbench.aggregators.registry import lookup, names, register, resolve_options
 from milbench.aggregators.tasks import Task
@@ -24,6 +25,7 @@ __all__ = [
     "build",
     "from_published",
     "load",
+    "load_plugin",
     "lookup",
     "names",
     "register",

@@ -3,12 +3,14 @@
 import json
 from dataclasses import asdict
 from os import PathLike
+from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save as serialize
 
 from milbench.aggregators.errors import AggregatorError
 from milbench.aggregators.model import Blueprint, Model, PerLabelModel
+from milbench.aggregators.registry import names, unusable
 
 FORMAT_VERSION = 1
 
@@ -20,8 +22,9 @@ def save(model: Model | PerLabelModel, path: str | PathLike[str]) -> None:
         "per_label": isinstance(model, PerLabelModel),
         "blueprints": [asdict(member.blueprint) for member in members],
     }
-    weights = {name: weight.cpu().contiguous() for name, weight in model.state_dict().items()}
-    save_file(weights, path, metadata={"milbench": json.dumps(header)})
+    # Copies, since the format has no place for tied weights.
+    weights = {name: weight.to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
+    Path(path).write_bytes(serialize(weights, metadata={"milbench": json.dumps(header)}))
 
 
 def load(path: str | PathLike[str]) -> Model | PerLabelModel:
@@ -37,7 +40,14 @@ def load(path: str | PathLike[str]) -> Model | PerLabelModel:
     header = json.loads(metadata["milbench"])
     if header["format_version"] > FORMAT_VERSION:
         raise AggregatorError(f"{path} was saved by a newer milbench. Upgrade milbench to open it.")
+    if (name := header["blueprints"][0]["aggregator"]) not in [*names(), *unusable()]:
+        raise AggregatorError(
+            f"{path} needs the aggregator {name!r}. Install its package, or name its file with --plugin or load_plugin."
+        )
     members = [Model(Blueprint(**blueprint)) for blueprint in header["blueprints"]]
     model = PerLabelModel(members) if header["per_label"] else members[0]
-    model.load_state_dict(weights)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError:
+        raise AggregatorError(f"{path} does not fit today's code of {name}. Use the version that saved it.") from None
     return model.eval()

@@ -1,12 +1,12 @@
 """The one interface that every aggregator implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
-from torch import Tensor, nn
+from torch import Tensor, device, nn
 
 from milbench.aggregators.bags import Bags
 from milbench.aggregators.tasks import Task
@@ -15,6 +15,8 @@ Size = Annotated[int, Field(ge=1, le=65_536)]
 Count = Annotated[int, Field(ge=0, le=1_024)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+SearchSpace = Mapping[str, Sequence[Any] | Mapping[str, Any]]
+"""For each option, its choices, or a range such as `{"low": 1e-5, "high": 1e-3, "log": True}`."""
 
 
 class Options(BaseModel):
@@ -47,8 +49,14 @@ class Aggregator(nn.Module, ABC):
     dtype; bag-level work, the classifier and the loss run in float32.
     """
 
-    options_type: ClassVar[type[Options]]
+    options_type: ClassVar[type[Options]] = Options
+    search_space: ClassVar[SearchSpace] = {}
+    """What tuning varies, beside the learning rate and the accumulation."""
     order_invariant: ClassVar[bool] = True
+    mixed_precision: ClassVar[bool] = True
+    """Whether `precision = "auto"` may hand it bf16 features."""
+    capturable: ClassVar[bool] = False
+    """Whether shapes alone decide what runs, with nothing read on the host, so that a CUDA graph can replay it."""
 
     def __init__(self, dim: int, task: Task, options: Any) -> None:
         super().__init__()
@@ -57,6 +65,10 @@ class Aggregator(nn.Module, ABC):
     def fit(self, targets: Tensor) -> None:
         """Learn whatever is fixed before training from the training split's targets, [slides, C]."""
         self.task.fit(targets)
+
+    def kernels(self, on: device) -> dict[str, str]:
+        """For a run's record: the implementation of each part that has several."""
+        return {}
 
     @abstractmethod
     def forward(self, bags: Bags) -> Output: ...

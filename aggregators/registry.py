@@ -1,37 +1,136 @@
-"""Aggregators by name."""
+"""Aggregators by name: the built-in ones, those of installed packages, and users' files."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
+from torch import nn
 
-from milbench.aggregators.errors import AggregatorError, did_you_mean
+from milbench.aggregators.errors import AggregatorError, BrokenPluginError, DuplicateNameError, did_you_mean
 from milbench.aggregators.interface import Aggregator, Options
+from milbench.aggregators.plugins import fingerprint
+from milbench.aggregators.plugins.one_bag import adapt
 
-_AggregatorType = TypeVar("_AggregatorType", bound=type[Aggregator])
-_REGISTRY: dict[str, type[Aggregator]] = {}
+ENTRY_POINTS = "milbench.aggregators"
+_ModuleType = TypeVar("_ModuleType", bound=type[nn.Module])
+Kind = Literal["built-in", "package", "file", "program"]
 
 
-def register(name: str) -> Callable[[_AggregatorType], _AggregatorType]:
-    """Class decorator that makes an aggregator available under `name`."""
+@dataclass(frozen=True)
+class Registration:
+    aggregator: type[Aggregator]
+    kind: Kind
+    """Another process can find all kinds but the calling program's own."""
+    origin: str
+    code: str | None
+    """A hash of a user's code."""
 
-    def add(aggregator: _AggregatorType) -> _AggregatorType:
-        if name in _REGISTRY:
-            raise AggregatorError(f"An aggregator named {name!r} exists already. Choose another name.")
-        _REGISTRY[name] = aggregator
-        return aggregator
+
+_REGISTRY: dict[str, Registration] = {}
+_UNUSABLE: dict[str, AggregatorError] = {}
+_IMPORTING: list[tuple[Kind, str]] = []
+_SEARCHED: set[str] = set()
+
+
+def register(name: str) -> Callable[[_ModuleType], _ModuleType]:
+    """Class decorator for an `nn.Module` over one bag, or an `Aggregator`, that makes it available under `name`."""
+    if not isinstance(name, str) or not name:
+        raise AggregatorError('@register needs a name, as in @register("my-model").')
+
+    def add(model: _ModuleType) -> _ModuleType:
+        if not (isinstance(model, type) and issubclass(model, nn.Module)):
+            raise AggregatorError(f"{name} must be a subclass of torch.nn.Module.")
+        new, old = _registration(model), _REGISTRY.get(name)
+        # A notebook's cell may be run again.
+        if old and (old.origin, old.aggregator.__name__) != (new.origin, model.__name__):
+            raise DuplicateNameError(name, old.origin, new.origin)
+        _REGISTRY[name] = new
+        return model
 
     return add
 
 
+def _registration(model: type[nn.Module]) -> Registration:
+    aggregator = model if issubclass(model, Aggregator) else adapt(model)
+    if model.__module__.startswith("milbench.") and not _IMPORTING:
+        return Registration(aggregator, "built-in", "milbench", None)
+    module = sys.modules[model.__module__]
+    file = None if model.__module__ == "__main__" else getattr(module, "__file__", None)
+    kind, origin = _IMPORTING[-1] if _IMPORTING else ("program", str(Path(file).resolve()) if file else "this program")
+    code = fingerprint.of_file(Path(file), module.__package__ or "") if file else fingerprint.of_class(model)
+    return Registration(aggregator, kind, origin, code)
+
+
+@contextmanager
+def importing(kind: Kind, origin: str) -> Iterator[None]:
+    """What is registered inside comes from `origin`, and is withdrawn again if the import fails."""
+    _IMPORTING.append((kind, origin))
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        withdraw(origin)
+        if isinstance(error, DuplicateNameError):
+            raise
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
+        place = f" at line {frames[0].lineno}" if frames else ""
+        raise BrokenPluginError(
+            f"{origin} cannot be imported: {type(error).__name__}{place}: {str(error).rstrip('.')}. Repair it."
+        ) from error
+    finally:
+        _IMPORTING.pop()
+
+
+def withdraw(origin: str) -> None:
+    for name in [name for name, each in _REGISTRY.items() if each.origin == origin]:
+        del _REGISTRY[name]
+
+
+def _load_installed() -> None:
+    if ENTRY_POINTS in _SEARCHED or _IMPORTING:
+        return
+    _SEARCHED.add(ENTRY_POINTS)
+    for entry in entry_points(group=ENTRY_POINTS):
+        try:
+            with importing("package", f"the module {entry.module}"):
+                _load_entry(entry)
+        except DuplicateNameError as error:
+            _UNUSABLE[error.name] = _UNUSABLE[entry.name] = error
+        except BrokenPluginError as error:
+            _UNUSABLE[entry.name] = error
+
+
+def _load_entry(entry: EntryPoint) -> None:
+    """An entry point names a module that registers its aggregators, or a class."""
+    loaded = entry.load()
+    known = {getattr(each.aggregator, "module_type", each.aggregator) for each in _REGISTRY.values()}
+    if isinstance(loaded, type) and loaded not in known:
+        register(entry.name)(loaded)
+
+
 def names() -> list[str]:
-    return sorted(_REGISTRY)
+    _load_installed()
+    return sorted(name for name in _REGISTRY if not isinstance(_UNUSABLE.get(name), DuplicateNameError))
+
+
+def unusable() -> dict[str, AggregatorError]:
+    """The installed aggregators that cannot be used, and why."""
+    return {name: error for name, error in _UNUSABLE.items() if name not in names()}
+
+
+def registration(name: str) -> Registration:
+    if name not in names():
+        raise _UNUSABLE.get(name) or AggregatorError(f"Unknown aggregator {name!r}. {did_you_mean(name, names())}")
+    return _REGISTRY[name]
 
 
 def lookup(name: str) -> type[Aggregator]:
-    if name not in _REGISTRY:
-        raise AggregatorError(f"Unknown aggregator {name!r}. {did_you_mean(name, _REGISTRY)}")
-    return _REGISTRY[name]
+    return registration(name).aggregator
 
 
 def resolve_options(name: str, given: Mapping[str, Any]) -> Options:
@@ -47,6 +146,8 @@ def resolve_options(name: str, given: Mapping[str, Any]) -> Options:
                 problems.append(f"{name}: {problem['msg'].removeprefix('Value error, ')}.")
             elif problem["type"] == "extra_forbidden":
                 problems.append(f"{name} has no option {key!r}. {did_you_mean(key, options_type.model_fields)}")
+            elif problem["type"] == "missing":
+                problems.append(f"{name}: {key} has no default. Set it under [aggregators.{name}].")
             else:
                 problems.append(f"{name}: {key} = {problem['input']!r} is invalid. {problem['msg']}.")
         raise AggregatorError("\n".join(problems)) from None

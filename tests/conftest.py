@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from milbench.audit.plugins import load_plugins
+from milbench.errors import Problems
+from milbench.grid.job import Job
 from support.studies import write_cohort
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
@@ -32,3 +35,17 @@ def seeded():
 @pytest.fixture
 def cohort(tmp_path):
     return write_cohort(tmp_path / "cohort")
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The ids of the runs that really trained, in this process."""
+    ids, work = [], Job.work
+    monkeypatch.setattr(Job, "work", lambda job, bench: ids.append(job.run.id) or work(job, bench))
+    return ids
+
+
+@pytest.fixture(autouse=True)
+def no_plugins_left():
+    yield
+    load_plugins([], Problems())

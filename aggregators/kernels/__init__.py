@@ -5,10 +5,15 @@ it in the backward pass, so no [N, channels, state] tensor ever exists.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from milbench.aggregators.errors import AggregatorError
+
+MAMBA_SSM = "mamba-ssm"
 
 
 class _SelectiveScan(torch.autograd.Function):
@@ -27,6 +32,18 @@ class _SelectiveScan(torch.autograd.Function):
         return None, *ctx.kernel.backward(gradient.contiguous(), *ctx.saved_tensors)
 
 
+def scan_kernel(choice: str, device: torch.device, *, training: bool) -> str:
+    """The kernels agree, so weights that were trained with mamba-ssm can predict without it."""
+    if choice == MAMBA_SSM and device.type == "cuda" and find_spec("mamba_ssm"):
+        return MAMBA_SSM
+    if choice == MAMBA_SSM and training:
+        raise AggregatorError(
+            'scan = "mamba-ssm" needs a CUDA device and `pip install --no-build-isolation ".[mamba]"`. '
+            "Remove the option to use the built-in scan."
+        )
+    return "scan_triton" if device.type == "cuda" else "scan_numba"
+
+
 def selective_scan(
     inputs: Tensor, steps: Tensor, decay: Tensor, write: Tensor, read: Tensor, skip: Tensor, kernel: str | None = None
 ) -> Tensor:
@@ -35,6 +52,13 @@ def selective_scan(
     inputs u and steps Δ ≥ 0 are [B, N, E]; decay A ≤ 0 is [E, S]; write B and read C are [B, N, S];
     skip D is [E]. By default the device chooses the kernel.
     """
-    kernel = kernel or ("scan_triton" if inputs.is_cuda else "scan_numba")
-    outputs: Tensor = _SelectiveScan.apply(kernel, inputs, steps, decay, write, read, skip)
+    outputs: Tensor
+    if kernel == MAMBA_SSM:
+        from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
+
+        u, delta, b, c = (each.mT.contiguous() for each in (inputs, steps, write, read))
+        outputs = selective_scan_fn(u, delta, decay, b, c, skip).mT
+    else:
+        kernel = kernel or scan_kernel("built-in", inputs.device, training=False)
+        outputs = _SelectiveScan.apply(kernel, inputs, steps, decay, write, read, skip)
     return outputs

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from milbench.aggregators.kernels import selective_scan
+from milbench.aggregators.kernels import scan_kernel, selective_scan
 from milbench.aggregators.layers.basic import LayerNorm, Linear, depthwise_conv
 from milbench.aggregators.layers.rows import Permutation
 
@@ -12,8 +12,9 @@ from milbench.aggregators.layers.rows import Permutation
 class ScanBranch(nn.Module):
     """Causal convolution, SiLU, then h ← exp(Δ A) h + Δ B u and y = C · h + D u, on [B, N, E]."""
 
-    def __init__(self, channels: int, rank: int, state: int, kernel: int) -> None:
+    def __init__(self, channels: int, rank: int, state: int, kernel: int, scan: str) -> None:
         super().__init__()
+        self.scan = scan
         self.sizes = [rank, state, state]
         self.conv = nn.Conv1d(channels, channels, kernel, groups=channels)
         self.select = Linear(channels, rank + 2 * state, bias=False)
@@ -27,19 +28,20 @@ class ScanBranch(nn.Module):
         inputs = F.silu(convolved[:, : x.shape[1], 0])
         low_rank, write, read = self.select(inputs).split(self.sizes, dim=-1)
         steps = F.softplus(self.step(low_rank))
-        return selective_scan(inputs, steps, -self.log_decay.exp(), write, read, self.skip)
+        kernel = scan_kernel(self.scan, x.device, training=self.training)
+        return selective_scan(inputs, steps, -self.log_decay.exp(), write, read, self.skip, kernel)
 
 
 class MambaBlock(nn.Module):
     """A pre-norm residual block: one branch reads in order, and an optional second in another order."""
 
-    def __init__(self, width: int, expand: int, state: int, kernel: int, *, two_branches: bool) -> None:
+    def __init__(self, width: int, expand: int, state: int, kernel: int, scan: str, *, two_branches: bool) -> None:
         super().__init__()
         channels, rank = expand * width, -(-width // 16)
         self.norm = LayerNorm(width)
         self.in_proj = Linear(width, 2 * channels, bias=False)
-        self.in_order = ScanBranch(channels, rank, state, kernel)
-        self.reordered = ScanBranch(channels, rank, state, kernel) if two_branches else None
+        self.in_order = ScanBranch(channels, rank, state, kernel, scan)
+        self.reordered = ScanBranch(channels, rank, state, kernel, scan) if two_branches else None
         self.out_proj = Linear(channels, width, bias=False)
 
     def forward(self, tokens: Tensor, mask: Tensor, order: Permutation | None) -> Tensor:

@@ -1,9 +1,11 @@
 """ABMIL (Ilse et al. 2018), at the sizes that CLAM made usual."""
 
+from typing import ClassVar
+
 from torch import nn
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Options, Output, Rate, Size
+from milbench.aggregators.interface import Aggregator, Options, Output, Rate, SearchSpace, Size
 from milbench.aggregators.layers.embedding import ReluProjection
 from milbench.aggregators.layers.pooling import AttentionScores, masked_softmax, pool
 from milbench.aggregators.registry import register
@@ -29,6 +31,12 @@ class ABMIL(Aggregator):
     """
 
     options_type = ABMILOptions
+    search_space: ClassVar[SearchSpace] = {
+        "width": [256, 512, 768],
+        "attention_width": [128, 256, 384],
+        "dropout": {"low": 0.0, "high": 0.5},
+    }
+    capturable = True
 
     def __init__(self, dim: int, task: Task, options: ABMILOptions) -> None:
         super().__init__(dim, task, options)

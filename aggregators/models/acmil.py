@@ -1,13 +1,14 @@
 """ACMIL (Zhang et al. 2024): attention-challenging MIL."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Count, Options, Output, Rate, Size
+from milbench.aggregators.interface import Aggregator, Count, Options, Output, Rate, SearchSpace, Size
 from milbench.aggregators.layers.embedding import ReluProjection
 from milbench.aggregators.layers.pooling import AttentionScores, hide_padding, pool
 from milbench.aggregators.registry import register
@@ -41,6 +42,13 @@ class ACMIL(Aggregator):
     """
 
     options_type = ACMILOptions
+    search_space: ClassVar[SearchSpace] = {
+        "width": [256, 512, 768],
+        "branches": [2, 5, 8],
+        "top_patches": [5, 10, 20],
+        "mask_rate": {"low": 0.0, "high": 0.8},
+    }
+    capturable = True
 
     def __init__(self, dim: int, task: Task, options: ACMILOptions) -> None:
         super().__init__(dim, task, options)

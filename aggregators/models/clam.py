@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Output, Share, Size
+from milbench.aggregators.interface import Aggregator, Output, SearchSpace, Share, Size
 from milbench.aggregators.layers.embedding import ReluProjection
 from milbench.aggregators.layers.pooling import AttentionScores, hide_padding, masked_softmax, pool
 from milbench.aggregators.layers.rows import take_rows
-from milbench.aggregators.models.abmil import ABMILOptions
+from milbench.aggregators.models.abmil import ABMIL, ABMILOptions
 from milbench.aggregators.registry import register
 from milbench.aggregators.tasks import Task
 
@@ -43,6 +43,12 @@ class CLAM(Aggregator):
     """
 
     options_type = CLAMOptions
+    search_space: ClassVar[SearchSpace] = {
+        **ABMIL.search_space,
+        "bag_weight": {"low": 0.5, "high": 0.95},
+        "instances": [4, 8, 16, 32],
+    }
+    capturable = True
     branch_per_class: ClassVar[bool] = False
 
     def __init__(self, dim: int, task: Task, options: CLAMOptions) -> None:

@@ -1,7 +1,7 @@
 """DQ-MIL-SD (Holdenried-Krafft et al. 2023), the dual-query Perceiver, and the paper's ablations."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Count, Options, Output, Rate, Share, Size
+from milbench.aggregators.interface import Aggregator, Count, Options, Output, Rate, SearchSpace, Share, Size
 from milbench.aggregators.layers.attention import NormedPatches, PatchAttention, SelfAttention
 from milbench.aggregators.layers.basic import LayerNorm, Linear
 from milbench.aggregators.layers.dropout import Dropout
@@ -114,6 +114,9 @@ class Path(nn.Module):
 class _CrossAttending(Aggregator):
     """Holds what the paths share: the bag's LayerNorm, keys and values."""
 
+    search_space: ClassVar[SearchSpace] = {"width": [128, 256, 512], "dropout": {"low": 0.0, "high": 0.5}}
+    capturable = True
+
     def __init__(self, dim: int, task: Task, options: PathOptions) -> None:
         super().__init__(dim, task, options)
         self.patch_norm = nn.LayerNorm(dim)
@@ -143,6 +146,11 @@ class Perceiver(_CrossAttending):
     """DQ-MIL's latent path alone: many learned queries, then self-attention among them."""
 
     options_type = PerceiverOptions
+    search_space: ClassVar[SearchSpace] = {
+        **_CrossAttending.search_space,
+        "latents": [16, 64, 256, 1024],
+        "layers": [1, 2],
+    }
 
     def __init__(self, dim: int, task: Task, options: PerceiverOptions) -> None:
         super().__init__(dim, task, options)
@@ -171,6 +179,7 @@ class DQMIL(_CrossAttending):
     """
 
     options_type = DualQueryOptions
+    search_space: ClassVar[SearchSpace] = {**Perceiver.search_space, "blend": {"low": 0.2, "high": 0.8}}
 
     def __init__(self, dim: int, task: Task, options: DualQueryOptions) -> None:
         super().__init__(dim, task, options)
@@ -192,6 +201,11 @@ class DQMILSD(DQMIL):
     """
 
     options_type = SelfDistillationOptions
+    search_space: ClassVar[SearchSpace] = {
+        **DQMIL.search_space,
+        "alpha": {"low": 0.3, "high": 0.9},
+        "hint_weight": {"low": 0.003, "high": 0.1, "log": True},
+    }
 
     def __init__(self, dim: int, task: Task, options: SelfDistillationOptions) -> None:
         super().__init__(dim, task, options)

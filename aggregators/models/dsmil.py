@@ -1,12 +1,13 @@
 """DSMIL (Li et al. 2021): dual-stream MIL."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Options, Output, Size
+from milbench.aggregators.interface import Aggregator, Options, Output, SearchSpace, Size
 from milbench.aggregators.layers.basic import Linear
 from milbench.aggregators.layers.pooling import hide_padding, masked_softmax, pool, similarity
 from milbench.aggregators.layers.rows import take_rows
@@ -32,6 +33,8 @@ class DSMIL(Aggregator):
     """
 
     options_type = DSMILOptions
+    search_space: ClassVar[SearchSpace] = {"query_width": [64, 128, 256]}
+    capturable = True
 
     def __init__(self, dim: int, task: Task, options: DSMILOptions) -> None:
         super().__init__(dim, task, options)

@@ -1,10 +1,12 @@
 """Mean and max pooling: the floors that an aggregator has to beat."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Options, Output, Rate, Size
+from milbench.aggregators.interface import Aggregator, Options, Output, Rate, SearchSpace, Size
 from milbench.aggregators.layers.basic import Linear
 from milbench.aggregators.layers.embedding import ReluProjection
 from milbench.aggregators.layers.pooling import hide_padding, pool
@@ -22,6 +24,8 @@ class FloorOptions(Options):
 
 class _Floor(Aggregator):
     options_type = FloorOptions
+    search_space: ClassVar[SearchSpace] = {"width": [256, 512, 768], "dropout": {"low": 0.0, "high": 0.5}}
+    capturable = True
 
     def __init__(self, dim: int, task: Task, options: FloorOptions) -> None:
         super().__init__(dim, task, options)

@@ -1,13 +1,15 @@
 """MambaMIL (Yang et al. 2024)."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Options, Output, Rate, Size
+from milbench.aggregators.interface import Aggregator, Options, Output, Rate, SearchSpace, Size
+from milbench.aggregators.kernels import scan_kernel
 from milbench.aggregators.layers.basic import LayerNorm, Linear
 from milbench.aggregators.layers.dropout import Dropout
 from milbench.aggregators.layers.mamba import MambaBlock
@@ -36,6 +38,8 @@ class MambaMILOptions(Options):
     """Hidden width of the attention pooling."""
     dropout: Rate = 0.25
     """On the projected patches."""
+    scan: Literal["built-in", "mamba-ssm"] = Field("built-in", exclude_if=lambda scan: scan == "built-in")
+    """mamba-ssm's kernel needs CUDA and the extra [mamba], and its runs do not repeat bit for bit."""
 
 
 @register("mambamil")
@@ -43,6 +47,13 @@ class MambaMIL(Aggregator):
     """State-space blocks that scan the patches in order and in strides, then attention pooling."""
 
     options_type = MambaMILOptions
+    search_space: ClassVar[SearchSpace] = {
+        "width": [128, 256, 512],
+        "layers": [1, 2],
+        "rate": [5, 10, 20],
+        "dropout": {"low": 0.0, "high": 0.5},
+    }
+    capturable = True
     order_invariant = False
 
     def __init__(self, dim: int, task: Task, options: MambaMILOptions) -> None:
@@ -52,7 +63,7 @@ class MambaMIL(Aggregator):
         self.dropout = Dropout(options.dropout)
         sizes = options.width, options.expand, options.state, options.conv_kernel
         self.blocks = nn.ModuleList(
-            MambaBlock(*sizes, two_branches=options.variant != "plain") for _ in range(options.layers)
+            MambaBlock(*sizes, options.scan, two_branches=options.variant != "plain") for _ in range(options.layers)
         )
         self.norm = LayerNorm(options.width)
         self.scores = AttentionScores(options.width, options.attention_width, 1, gated=False)
@@ -62,6 +73,9 @@ class MambaMIL(Aggregator):
                 nn.init.xavier_normal_(module.weight)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+
+    def kernels(self, on: torch.device) -> dict[str, str]:
+        return {"scan": scan_kernel(self.options.scan, on, training=True).removeprefix("scan_")}
 
     def forward(self, bags: Bags) -> Output:
         tokens = self.dropout(F.gelu(self.project(bags.features)))

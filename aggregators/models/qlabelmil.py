@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Options, Output, Rate, Size
+from milbench.aggregators.interface import Aggregator, Options, Output, Rate, SearchSpace, Size
 from milbench.aggregators.layers.attention import NormedPatches, PatchAttention, SelfAttention
 from milbench.aggregators.layers.basic import Linear
 from milbench.aggregators.layers.dropout import Dropout
@@ -66,6 +66,9 @@ class DecoderLayer(nn.Module):
 
 class LabelDecoder(Aggregator):
     """Refines C label queries against the patch tokens; s_c = w_c · z_c + β_c, with w left to subclasses."""
+
+    search_space: ClassVar[SearchSpace] = {"layers": [1, 2, 3, 4], "width": [128, 256, 512]}
+    capturable = True
 
     def __init__(self, dim: int, task: Task, options: QLabelMILOptions) -> None:
         super().__init__(dim, task, options)

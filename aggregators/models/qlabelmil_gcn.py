@@ -2,12 +2,13 @@
 
 import warnings
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from milbench.aggregators.interface import Share, Size
+from milbench.aggregators.interface import SearchSpace, Share, Size
 from milbench.aggregators.models.qlabelmil import LabelDecoder, QLabelMILOptions
 from milbench.aggregators.registry import register
 from milbench.aggregators.tasks import Task
@@ -45,6 +46,13 @@ class QLabelMILGCN(LabelDecoder):
     """
 
     options_type = GCNOptions
+    search_space: ClassVar[SearchSpace] = {
+        **LabelDecoder.search_space,
+        "gcn_layers": [1, 2, 3],
+        "node_width": [64, 128, 300],
+        "threshold": {"low": 0.1, "high": 0.9},
+        "neighbor_weight": {"low": 0.05, "high": 0.5},
+    }
     adjacency: Tensor
 
     def __init__(self, dim: int, task: Task, options: GCNOptions) -> None:

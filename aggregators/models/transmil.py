@@ -1,7 +1,7 @@
 """TransMIL (Shao et al. 2021)."""
 
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from pydantic import model_validator
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from milbench.aggregators.bags import Bags
-from milbench.aggregators.interface import Aggregator, Count, Options, Output, Rate, Size
+from milbench.aggregators.interface import Aggregator, Count, Options, Output, Rate, SearchSpace, Size
 from milbench.aggregators.layers.basic import depthwise_conv
 from milbench.aggregators.layers.embedding import ReluProjection
 from milbench.aggregators.layers.nystrom import NystromLayer, Segments
@@ -69,6 +69,12 @@ class TransMIL(Aggregator):
     """
 
     options_type = TransMILOptions
+    search_space: ClassVar[SearchSpace] = {
+        "width": [128, 256, 512],
+        "landmarks": [64, 128, 256],
+        "dropout": {"low": 0.0, "high": 0.5},
+    }
+    capturable = True
     order_invariant = False
 
     def __init__(self, dim: int, task: Task, options: TransMILOptions) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from milbench.aggregators import Bags, Blueprint, Model
 from milbench.audit.entries import Entry
 from milbench.audit.inputs import FeatureSet, Inputs
+from milbench.errors import as_input_error
 from milbench.training.device import repeatable
 from milbench.training.step import TrainingStep
 
@@ -39,8 +40,10 @@ class _Probe:
 def estimate(inputs: Inputs, entries: list[Entry], seeds: int, device: torch.device) -> str:
     rows, totals = [], np.zeros(3)
     for entry in entries:
-        costs = np.array([_cost(inputs, entry, features, device) for features in inputs.feature_sets])
-        epoch, memory, weights = costs[:, 0].sum() * seeds, costs[:, 1].max(), costs[:, 2].sum() * seeds
+        with as_input_error(Exception, prefix=f"{entry.name} fails on a generated bag: "):
+            costs = np.array([_cost(inputs, entry, features, device) for features in inputs.feature_sets])
+        trainings = seeds + (entry.search.trials if entry.search else 0)
+        epoch, memory, weights = costs[:, 0].sum() * trainings, costs[:, 1].max(), costs[:, 2].sum() * seeds
         epochs = min(entry.training.patience + 1, entry.training.epochs), entry.training.epochs
         rows.append([entry.name, _span(epoch * epochs[0], epoch * epochs[1]), _size(memory), _size(weights)])
         totals += [epoch * epochs[0], epoch * epochs[1], weights]
@@ -54,8 +57,11 @@ def estimate(inputs: Inputs, entries: list[Entry], seeds: int, device: torch.dev
     return (
         f"{tabulate(rows, ['Estimate', 'time, all its runs', 'memory, largest bag', 'stored weights'])}\n\n"
         f"{runs} runs on {device}: about {_span(*totals[:2])}, and {_size(totals[2] + stores)} of disk, of which "
-        f"{_size(stores)} is the feature store.\nThese are extrapolated from a few steps. A range runs from the "
+        f"{_size(stores)} is the feature store.\nThese are extrapolated from a few eager steps, for one run at a "
+        "time. A range runs from the "
         "earliest stop to the last epoch, and memory leaves out PyTorch itself and the features."
+        + " Each trial counts as a run of the untuned model."
+        * any(entry.search for entry in entries)
     )
 
 
@@ -84,7 +90,7 @@ def _cost(inputs: Inputs, entry: Entry, features: FeatureSet, device: torch.devi
 
 def _probe(blueprint: Blueprint, sizes: tuple[int, int], device: torch.device) -> _Probe:
     model, seconds, kept = Model(blueprint).to(device), [], []
-    step, targets = TrainingStep(model, weight_decay=0), torch.eye(1, blueprint.outputs, device=device)
+    step, targets = TrainingStep(model, weight_decay=0, eager="probing"), torch.eye(1, blueprint.outputs, device=device)
     weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
     saved: dict[int, int] = {}
 
@@ -101,7 +107,8 @@ def _probe(blueprint: Blueprint, sizes: tuple[int, int], device: torch.device) -
         durations = list[float]()
         while len(durations) < 2 or sum(durations) < _PROBE_SECONDS:
             started = time.perf_counter()
-            float(step(batch, lr=0))
+            step(batch, lr=0)
+            step.take_loss()
             durations.append(time.perf_counter() - started)
         seconds.append(float(np.median(durations)))
     return _Probe(sizes, seconds, kept, sum(parameter.numel() for parameter in model.parameters()))

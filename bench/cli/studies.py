@@ -1,12 +1,15 @@
 """Commands that write, check and run a study."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import milbench
-from milbench.cli.common import Device, reporting_bad_input, show
+from milbench.cli.common import INTERRUPTED, Device, reporting_bad_input, show
 
 commands = typer.Typer()
 Out = Annotated[Path, typer.Option(help="The results folder. Runs that it already holds are not repeated.")]
@@ -54,7 +57,43 @@ def run(
     study: StudyFile,
     out: Out = Path("results"),
     device: Device = None,
+    executor: Annotated[str, typer.Option(help="local, or slurm with the study's [slurm] settings.")] = "local",
+    workers: Annotated[
+        int | None, typer.Option(help="Processes. By default one per GPU, or what the cores allow; 0 starts none.")
+    ] = None,
+    checkpoint_seconds: Annotated[float, typer.Option(help="The least time between a run's checkpoints.")] = 60,
+    tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Log curves to OUT/tensorboard.")] = False,
 ) -> None:
     """Train a study's grid and show its leaderboard."""
+    with reporting_bad_input(), _stopping_cleanly():
+        results = milbench.run(
+            study,
+            out,
+            device=device,
+            executor=executor,
+            workers=workers,
+            checkpoint_seconds=checkpoint_seconds,
+            tensorboard=tensorboard,
+        )
+        show(results)
+
+
+@commands.command()
+def status(out: Annotated[Path, typer.Argument(help="A results folder.")] = Path("results")) -> None:
+    """Show how far a grid is, from any terminal."""
+    from milbench.results.status import status
+
     with reporting_bad_input():
-        show(milbench.run(study, out, device=device))
+        typer.echo(status(out))
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command goes on from the last checkpoints.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -7,6 +7,8 @@ import torch
 from milbench.audit.estimate import estimate
 from milbench.audit.inputs import WARNING, read_inputs
 from milbench.audit.summary import list_left_out, summarise
+from milbench.errors import InputError
+from milbench.grid.executors.local import default_threads
 from milbench.grid.progress import Display
 from milbench.study import Study
 from milbench.training.device import choose_device, native_precision
@@ -17,7 +19,10 @@ def check(study: Study | str | PathLike[str], *, device: str | None = None) -> s
     study, chosen = study if isinstance(study, Study) else Study.load(study), choose_device(device)
     with Display(quiet=False).live() as display:
         inputs = read_inputs(study, None, display.track_slides)
-    entries = [entry.settled(native_precision(chosen), torch.get_num_threads()) for entry in inputs.entries]
+    if broken := dict.fromkeys(entry.broken for entry in inputs.entries if entry.broken):
+        raise InputError("\n".join(broken))
+    threads = default_threads(inputs.feature_sets, torch.get_num_threads())
+    entries = [entry.settled(native_precision(chosen), threads) for entry in inputs.entries]
     blocks = summarise(inputs), list_left_out(inputs), estimate(inputs, entries, len(study.grid.seeds), chosen)
     warnings = sum(note.startswith(WARNING) for note in inputs.notes)
     outcome = f"No errors, but read the warnings above ({warnings})." if warnings else "No problems were found."

@@ -1,10 +1,7 @@
 """Running a study's grid: aggregator × backbone × magnification × fold × seed."""
 
 import os
-import traceback
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 from os import PathLike
 from pathlib import Path
 
@@ -12,20 +9,22 @@ import numpy as np
 import pandas as pd
 import torch
 
-from milbench.audit.cohorts import MAIN
-from milbench.audit.entries import Entry
 from milbench.audit.inputs import Inputs, read_inputs
 from milbench.audit.summary import summarise
-from milbench.errors import as_input_error
+from milbench.errors import InputError
+from milbench.grid.boards import add_missing_boards, require_tensorboard
+from milbench.grid.executors.local import default_threads, place_workers, run_here
+from milbench.grid.executors.slurm import require_slurm, run_on_slurm
+from milbench.grid.plan import list_runs, make_plan
 from milbench.grid.progress import Display
-from milbench.grid.run import Fold, Run, execute
 from milbench.inference.attention import record_attention
 from milbench.reports.render.spreadsheet import write_csv
 from milbench.results.folder import Manifest, ResultsFolder, atomic_file
-from milbench.results.report import Results, report
-from milbench.study import Study
-from milbench.training.device import choose_device, native_precision
-from milbench.training.loader import BagLoader
+from milbench.results.recall import current_report
+from milbench.results.report import Results
+from milbench.results.unfinished import Unfinished
+from milbench.study import Slurm, Study
+from milbench.training.device import choose_devices, native_precision
 
 
 def run(
@@ -33,37 +32,76 @@ def run(
     out: str | PathLike[str] = "results",
     *,
     device: str | None = None,
+    executor: str = "local",
+    workers: int | None = None,
+    checkpoint_seconds: float = 60,
+    tensorboard: bool = False,
     quiet: bool = False,
 ) -> Results:
     """Train whatever `out` still lacks of the study's grid, and write the report.
 
     Bad input raises InputError before any training. A run that fails does not stop the others: it is
-    listed in `Results.failures`, and tried again next time.
+    listed in `Results.failures`, and tried again next time. With `workers=0`, all runs in this process.
     """
-    study = study if isinstance(study, Study) else Study.load(study)
-    chosen_device, folder = choose_device(device), ResultsFolder(Path(out))
-    unwritable = as_input_error(OSError, prefix=f"{out} cannot be written to. Make room or choose another folder: ")
-    with unwritable, folder.locked(), Display(quiet).live() as display:
-        folder.refuse_foreign_files()
-        # An earlier start's choices are kept, so that a resumed grid gives the bits of an undisturbed one.
-        earlier = folder.read_manifest() if folder.has_manifest else None
-        precision = earlier.precision if earlier else native_precision(chosen_device)
-        threads = earlier.threads if earlier else torch.get_num_threads()
-        inputs = read_inputs(study, folder.cache, display.track_slides)
-        display.say(summarise(inputs))
-        entries = [entry.settled(precision, threads) for entry in inputs.entries]
-        runs = _plan(entries, inputs, study.grid.seeds)
-        _record(study, inputs, folder, Manifest([run.id for run in runs], precision, threads, inputs.notes))
-        pending = [run for run in runs if not folder.is_finished(run.id)]
+    study, folder = study if isinstance(study, Study) else Study.load(study), ResultsFolder(Path(out))
+    if min(workers or 0, checkpoint_seconds) < 0:
+        raise InputError("The number of workers and the seconds between checkpoints cannot be negative.")
+    if tensorboard:
+        require_tensorboard()
+    slurm = _slurm_settings(study, executor, device, folder)
+    devices, cores = choose_devices("cpu" if slurm else device), slurm.cpus if slurm else torch.get_num_threads()
+    with Display(quiet).live() as display:
+        with folder.writing(), folder.locked(display.say):
+            folder.refuse_foreign_files()
+            earlier = folder.read_manifest() if folder.has_manifest else None
+            inputs = read_inputs(study, folder.cache, display.track_slides)
+            display.say(summarise(inputs))
+            # An earlier start's choices are kept, so that a resumed grid gives the bits of an undisturbed one.
+            # A login node cannot see the jobs' GPUs; all since 2020 have bf16.
+            native = "bf16" if slurm and slurm.gpus else native_precision(devices[0])
+            precision = earlier.precision if earlier else native
+            threads = earlier.threads if earlier else default_threads(inputs.feature_sets, cores)
+            entries = [entry.settled(precision, threads) for entry in inputs.entries]
+            runs = list_runs(entries, inputs, study.grid.seeds)
+            manifest = Manifest([run.id for run in runs], precision, threads, inputs.notes)
+            _record(study, inputs, folder, manifest)
+            pending = [run for run in runs if not folder.is_finished(run.id)]
+            plan = make_plan(pending, folder, study.grid.plugins, checkpoint_seconds, tensorboard=tensorboard)
         precisions = " and ".join(sorted({entry.training.precision for entry in entries}))
-        display.say(f"{len(runs)} runs, {len(runs) - len(pending)} already finished; {chosen_device}, {precisions}.")
-        display.expect(pending)
-        for _, sharing_features in groupby(pending, key=lambda run: run.features.digest):
-            _execute_all(list(sharing_features), chosen_device, folder, display)
-        finished = [run.id for run in runs if folder.is_finished(run.id)]
-        record_attention(study, inputs, finished, folder, chosen_device, display.say)
-        # A full report, once made, is kept up to date. Otherwise its figures would only slow the run down.
-        return report(out, tables_only=not folder.has_page)
+        working = replace(plan, runs=[run for run in pending if not run.entry.broken])
+        places = place_workers(working, devices, workers, cores) if working.runs and not slurm else []
+        where = "Slurm" if slurm else ", ".join(dict.fromkeys(map(str, places or devices[:1])))
+        where += f" ({len(places)} workers)" * (len(places) > 1)
+        display.say(f"{len(runs)} runs, {len(runs) - len(pending)} already finished; {where}, {precisions}.")
+        with display.watching(plan):
+            for each in (run for run in pending if run.entry.broken):
+                with folder.writing():
+                    folder.write_failure(each.id, str(each.entry.broken), "")
+            if working.runs and slurm:
+                run_on_slurm(working, slurm, workers, display.say)
+            elif working.runs:
+                run_here(working, places, devices[0])
+        with folder.writing(), folder.locked(display.say):
+            # Another command may have run another study here meanwhile.
+            if pending:
+                _record(study, inputs, folder, manifest)
+            finished = [run.id for run in runs if folder.is_finished(run.id)]
+            Unfinished.discard_finished(folder, finished)
+            if tensorboard:
+                add_missing_boards(folder, finished)
+            record_attention(study, inputs, finished, folder, devices[0], display.say)
+            return current_report(folder)
+
+
+def _slurm_settings(study: Study, executor: str, device: str | None, folder: ResultsFolder) -> Slurm | None:
+    if executor == "local":
+        return None
+    if executor != "slurm":
+        raise InputError(f"Unknown executor {executor!r}. Choose local or slurm.")
+    require_slurm(folder.path)
+    if device not in (None, "auto", "cpu") and not (device == "cuda" and study.slurm.gpus):
+        raise InputError("Slurm chooses the GPUs. Leave out --device, and set gpus under [slurm].")
+    return study.slurm.model_copy(update={"gpus": 0}) if device == "cpu" else study.slurm
 
 
 def _record(study: Study, inputs: Inputs, folder: ResultsFolder, manifest: Manifest) -> None:
@@ -80,35 +118,3 @@ def _record(study: Study, inputs: Inputs, folder: ResultsFolder, manifest: Manif
         if (folder.path / name).resolve() not in (path.resolve() for path in study.split.files or ()):
             with atomic_file(folder.path / name) as file:
                 write_csv(table, file)
-
-
-def _plan(entries: list[Entry], inputs: Inputs, seeds: Sequence[int]) -> list[Run]:
-    """Feature sets are loaded once each, and every aggregator runs early, which informs the time estimate."""
-    folds = [Fold(number, inputs.cohort, split, inputs.externals) for number, split in enumerate(inputs.splits)]
-    return [
-        Run(entry, features, fold, seed)
-        for features in inputs.feature_sets
-        for seed in seeds
-        for fold in folds
-        for entry in entries
-    ]
-
-
-def _execute_all(runs: list[Run], device: torch.device, folder: ResultsFolder, display: Display) -> None:
-    torch.cuda.empty_cache()
-    features = runs[0].features
-    loaders = {
-        name: BagLoader(stores, features.members[name], device, resident=name == MAIN)
-        for name, stores in features.stores.items()
-    }
-    for run in runs:
-        display.start(run)
-        try:
-            output = execute(run, loaders, display.epoch)
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            folder.write_failure(run.id, cause, traceback.format_exc())
-            display.finish(f"FAILED. {cause}")
-        else:
-            folder.write_run(run.id, output)
-            display.finish(f"best epoch {', '.join(map(str, output.record['best_epochs']))}")

@@ -1,41 +1,24 @@
-"""Progress bars and the time estimate, on standard error."""
+"""Progress bars and a line per finished run, on standard error."""
 
-import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
-from statistics import mean
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+from rich.text import Text
 
-from milbench.grid.run import Run
-from milbench.training.loop import Epoch
+from milbench.grid.plan import Plan
+from milbench.results.status import RunState, read_states, time_left
 
-
-class TimeEstimate:
-    """Runs to come are taken to last as long as their aggregator's finished ones."""
-
-    def __init__(self, aggregators: Iterable[str]) -> None:
-        self._waiting = Counter(aggregators)
-        self._durations: defaultdict[str, list[float]] = defaultdict(list)
-
-    def finish(self, aggregator: str, seconds: float) -> None:
-        self._waiting[aggregator] -= 1
-        self._durations[aggregator].append(seconds)
-
-    def seconds_left(self, guess: float) -> float:
-        """`guess` is a run's duration for as long as none has finished."""
-        known = {name: mean(seconds) for name, seconds in self._durations.items()}
-        typical = mean(known.values()) if known else guess
-        return sum(count * known.get(name, typical) for name, count in self._waiting.items())
+_POLL_SECONDS = 0.5
+_MOST_RUNNING = 8
 
 
 class Display:
     def __init__(self, quiet: bool) -> None:
         self._console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
-        self._bars = Progress(
+        self._bars = _Bars(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
             MofNCompleteColumn(),
@@ -45,8 +28,6 @@ class Display:
             refresh_per_second=2,
             disable=quiet or not self._console.is_terminal,
         )
-        self._estimate = TimeEstimate([])
-        self._grid = self._bars.add_task("Runs", status="", visible=False)
 
     @contextmanager
     def live(self) -> Iterator["Display"]:
@@ -65,33 +46,55 @@ class Display:
         finally:
             self._bars.remove_task(task)
 
-    def expect(self, runs: Sequence[Run]) -> None:
-        self._estimate = TimeEstimate(run.entry.name for run in runs)
-        self._bars.update(self._grid, total=len(runs), visible=True)
-
-    def start(self, run: Run) -> None:
-        self._run, self._started = run, time.perf_counter()
-        self._epochs = self._bars.add_task(
-            run.entry.name, total=run.entry.training.epochs * len(run.label_groups), status=""
+    @contextmanager
+    def watching(self, plan: Plan) -> Iterator[None]:
+        """Follow the plan's runs through the results folder, whichever process or node does them."""
+        if self._console.quiet:
+            yield
+            return
+        task, stop, ended = (
+            self._bars.add_task("Runs", total=len(plan.runs), status=""),
+            threading.Event(),
+            list[RunState](),
         )
 
-    def epoch(self, epoch: Epoch) -> None:
-        self._bars.update(self._epochs, advance=1, status=f"epochs, validation AUROC {epoch.val_auroc:.3f}")
-        longest = (epoch.train_seconds + epoch.val_seconds) * self._run.entry.training.epochs
-        left = self._estimate.seconds_left(longest * len(self._run.label_groups)) - self._elapsed()
-        self._bars.update(self._grid, status=_time_left(left))
+        def watch() -> None:
+            while not stop.wait(_POLL_SECONDS):
+                self._update(plan, task, ended)
 
-    def finish(self, outcome: str) -> None:
-        self._estimate.finish(self._run.entry.name, self._elapsed())
-        self._bars.remove_task(self._epochs)
-        self._bars.advance(self._grid)
-        grid = self._bars.tasks[0]
-        left = "" if grid.finished else f"; {_time_left(self._estimate.seconds_left(0))}"
-        self.say(f"[{grid.completed:.0f}/{grid.total}] {self._run.id}: {outcome} ({self._elapsed():.1f} s{left})")
+        (watcher := threading.Thread(target=watch, daemon=True)).start()
+        try:
+            yield
+        finally:
+            stop.set()
+            watcher.join()
+            self._update(plan, task, ended)
+            self._bars.remove_task(task)
+            self._bars.running = []
 
-    def _elapsed(self) -> float:
-        return time.perf_counter() - self._started
+    def _update(self, plan: Plan, task: TaskID, ended: list[RunState]) -> None:
+        folder, known, fresh, ahead = plan.folder, {each.run for each in ended}, list[RunState](), []
+        runs = [run for run in plan.runs if run.id not in known]
+        for run, each in zip(runs, read_states(folder, [run.id for run in runs]), strict=True):
+            if each.state == "failed" and plan.is_open(run, folder):
+                ahead.append(RunState(each.run, "waiting"))
+            else:
+                (fresh if each.state in ("finished", "failed") else ahead).append(each)
+        left = time_left([*ended, *fresh, *ahead])
+        for each in fresh:
+            ended.append(each)
+            timing = "; ".join(filter(None, [f"{each.seconds or 0:.1f} s", left]))
+            outcome = f"FAILED. {each.detail}" if each.state == "failed" else f"{each.detail} ({timing})"
+            self.say(f"[{len(ended)}/{len(plan.runs)}] {each.run}: {outcome}")
+        self._bars.update(task, completed=len(ended), status=left)
+        self._bars.running = [f"  {each.run}: {each.detail}" for each in ahead if each.state == "running"]
 
 
-def _time_left(seconds: float) -> str:
-    return f"about {timedelta(seconds=max(round(seconds), 1))} left"
+class _Bars(Progress):
+    """With a line under the bars for each run in training."""
+
+    running: Sequence[str] = ()
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        yield from super().get_renderables()
+        yield from (Text(line, no_wrap=True, overflow="ellipsis") for line in self.running[:_MOST_RUNNING])

@@ -5,14 +5,16 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
+import xxhash
 from filelock import FileLock, Timeout
 
 from milbench.errors import InputError
@@ -25,6 +27,10 @@ PAGE = "report.html"
 WRITTEN = ".written"
 """Marks a report folder as milbench's, and lists the files in it that are."""
 _RUN_FILES = ("run.json", "split.csv", "curve.parquet", "predictions.parquet", "weights.safetensors")
+
+
+class UnwritableError(InputError):
+    """A full disk or the like. It stops the command, since every other run would meet it too."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class RunId:
     def __str__(self) -> str:
         return wording.run(asdict(self))
 
-    @property
+    @cached_property
     def folder_name(self) -> str:
         names = map(file_safe, (self.aggregator, self.backbone, self.magnification))
         return f"{'_'.join(names)}_fold{self.fold}_seed{self.seed}_{self.digest[:16]}"
@@ -76,16 +82,32 @@ class ResultsFolder:
         self._manifest = path / "grid.json"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, say: Callable[[str], None] = lambda message: None) -> Iterator[None]:
+        """For the files that all runs share. Another command holds it only while it plans or reports."""
         self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
         try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+            held = lock.acquire(timeout=2)
         except Timeout:
-            raise InputError(
-                f"Another milbench run is using {self.path}. Wait for it, or use another folder."
-            ) from None
-        with lock:
+            say(f"Waiting for another command, which is reading features or writing the report in {self.path}.")
+            held = lock.acquire()
+        with held:
             yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UnwritableError(
+                f"{self.path} cannot be written to: {error}. Make room and repeat the command, which goes on from "
+                "where it stopped, or choose another folder."
+            ) from None
+
+    def names_in(self, subfolder: str) -> set[str]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return set(os.listdir(self.path / subfolder))  # noqa: PTH208 (polled, for thousands of runs)
+        return set()
 
     @property
     def has_page(self) -> bool:
@@ -104,13 +126,13 @@ class ResultsFolder:
     def read_manifest(self) -> Manifest:
         if not self.has_manifest:
             raise InputError(f"{self.path} holds no milbench results. Name the folder given to `milbench run --out`.")
-        stored = _read_json(self._manifest)
+        stored = read_json(self._manifest)
         del stored["format_version"]
         stored["runs"] = [RunId(**run) for run in stored["runs"]]
         return Manifest(**stored)
 
     def write_manifest(self, manifest: Manifest, cohort: pd.DataFrame) -> None:
-        _write_json(self._manifest, asdict(manifest))
+        write_json(self._manifest, asdict(manifest))
         with atomic_file(self.path / "cohort.parquet") as file:
             cohort.to_parquet(file, index=False)
 
@@ -121,14 +143,15 @@ class ResultsFolder:
         return self.path / "runs" / run.folder_name
 
     def is_finished(self, run: RunId) -> bool:
-        return all((self.run_path(run) / name).is_file() for name in _RUN_FILES)
+        return self.names_in(f"runs/{run.folder_name}").issuperset(_RUN_FILES)
 
     def write_run(self, run: RunId, output: RunOutput) -> None:
         final = self.run_path(run)
+        # The caller has claimed the run, so no other process writes this draft.
         draft = final.with_name(f".{final.name}.partial")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
-        _write_json(draft / "run.json", asdict(run) | output.record)
+        write_json(draft / "run.json", asdict(run) | output.record)
         with (draft / "split.csv").open("wb") as file:
             write_csv(output.split, file)
         output.curve.to_parquet(draft / "curve.parquet", index=False)
@@ -142,7 +165,7 @@ class ResultsFolder:
         self._failure_path(run).unlink(missing_ok=True)
 
     def read_record(self, run: RunId) -> dict[str, Any]:
-        return _read_json(self.run_path(run) / "run.json")
+        return read_json(self.run_path(run) / "run.json")
 
     def read_predictions(self, runs: Sequence[RunId]) -> tuple[pd.DataFrame, list[int]]:
         return _read_parquet([self.run_path(run) / "predictions.parquet" for run in runs])
@@ -151,14 +174,36 @@ class ResultsFolder:
         return _read_parquet([self.run_path(run) / "curve.parquet" for run in runs])
 
     def write_failure(self, run: RunId, cause: str, traceback: str) -> None:
-        _write_json(self._failure_path(run), asdict(run) | {"cause": cause, "traceback": traceback})
+        write_json(self._failure_path(run), asdict(run) | {"cause": cause, "traceback": traceback})
 
     def read_failure(self, run: RunId) -> str | None:
         path = self._failure_path(run)
-        return str(_read_json(path)["cause"]) if path.exists() else None
+        with suppress(FileNotFoundError):
+            return str(read_json(path)["cause"])
+        return None
+
+    def failure_stamp(self, run: RunId) -> int | None:
+        """Tells one failure of a run from the next."""
+        with suppress(FileNotFoundError):
+            return self._failure_path(run).stat().st_mtime_ns
+        return None
+
+    def write_speed(self, key: str, measures: dict[str, Any]) -> None:
+        write_json(self.path / "speed" / f"{key}.json", measures)
+
+    def read_speed(self, key: str) -> dict[str, Any]:
+        path = self.path / "speed" / f"{key}.json"
+        return read_json(path) if path.exists() else {}
 
     def _failure_path(self, run: RunId) -> Path:
         return self.path / "failures" / f"{run.folder_name}.json"
+
+
+def speed_key(record: dict[str, Any]) -> str:
+    """The same for runs that differ only in their seed or fold, and so are equally fast."""
+    shared = [record.get(key) for key in ("model", "train", "code", "features_digest")]
+    digest = xxhash.xxh3_64_hexdigest(json.dumps([shared, record["environment"]["hardware"]], sort_keys=True).encode())
+    return f"{file_safe(record['model']['aggregator'])}_{digest}"
 
 
 def refuse_foreign_report(folder: Path) -> None:
@@ -180,14 +225,15 @@ def file_safe(name: str) -> str:
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
+def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """The file appears whole, or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with draft.open("wb") as file:
             yield file
-        _flush(draft)
+        if durable:
+            _flush(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -213,12 +259,12 @@ def _read_parquet(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[int]]:
     return stacked, [len(table) for table in tables]
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    with atomic_file(path) as file:
+def write_json(path: Path, content: dict[str, Any], *, durable: bool = True) -> None:
+    with atomic_file(path, durable=durable) as file:
         file.write(json.dumps({"format_version": FORMAT_VERSION} | content, indent=1).encode() + b"\n")
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT_VERSION

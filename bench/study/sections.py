@@ -73,6 +73,8 @@ class Splitting(Section):
 class Grid(Section):
     aggregators: OneOrMore[Name]
     seeds: OneOrMore[Seed] = [0, 1, 2]
+    plugins: Annotated[list[Location], BeforeValidator(listed)] = []
+    """Python files that register aggregators."""
 
 
 class Training(Section):

@@ -21,6 +21,8 @@ from milbench.errors import InputError
 from milbench.study.fields import Section, listed
 from milbench.study.localisation import Localisation
 from milbench.study.sections import Data, External, Features, Grid, Splitting, Training
+from milbench.study.slurm import Slurm
+from milbench.study.tuning import Tuning
 
 _PART_WORDS = r"train(ing)?|val(id(ation)?)?|test(ing)?"
 
@@ -34,6 +36,8 @@ class Study(Section):
     external: Annotated[list[External], BeforeValidator(listed)] = []
     split: Splitting = Splitting()
     train: Training = Training()
+    tune: Tuning | None = None
+    slurm: Slurm = Slurm()
     localisation: Localisation | None = None
     aggregators: dict[str, dict[str, Any]] = {}
     _origin: str = PrivateAttr("The study")
@@ -90,6 +94,8 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "split": Splitting,
     "grid": Grid,
     "train": Training,
+    "tune": Tuning,
+    "slurm": Slurm,
     "localisation": Localisation,
 }
 

@@ -9,6 +9,7 @@ import torch
 import torch.utils.deterministic
 
 from milbench.errors import InputError
+from milbench.training.randomness import random_state, set_random_state
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -23,6 +24,32 @@ def choose_device(name: str | None) -> torch.device:
     if name not in gpus:
         raise InputError(f"There is no device {name!r} here. Choose from: {', '.join(['cpu', *gpus])}.")
     return torch.device(name)
+
+
+def choose_devices(name: str | None) -> list[torch.device]:
+    """Every visible GPU, unless one device is named."""
+    first = choose_device(name)
+    if first.type == "cuda" and ":" not in (name or ""):
+        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    return [first]
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    wordings = "can't allocate memory", "not enough memory", "out of memory", "bad_alloc", "ALLOC_FAILED"
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(each in str(error) for each in wordings)
+
+
+def describe_fault(error: BaseException) -> str:
+    """One line for a table. The whole traceback is stored beside it."""
+    message = " ".join(str(error).split())[:500]
+    if is_out_of_memory(error):
+        return f"Out of memory. Set max_patches, or make the model smaller. ({message or type(error).__name__})"
+    return f"{type(error).__name__}: {message}"
 
 
 def native_precision(device: torch.device) -> str:
@@ -54,6 +81,6 @@ def repeatable(device: torch.device, threads: int) -> Iterator[None]:
             setattr(owner, flag, False)
         if device.type == "cuda":
             restore.enter_context(torch.cuda.device(device))
-        restore.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        restore.callback(set_random_state, random_state(device), device)
         restore.enter_context(torch.enable_grad())
         yield

@@ -10,13 +10,18 @@ from torch import Tensor
 
 from milbench.aggregators import Bags
 from milbench.datasets.features.store import Store, StoredBag
+from milbench.training.device import synchronize
 
-_BUCKET = 16
-"""Capacities are multiples of this, so that kernels compiled for one shape are used again."""
 _MAX_BAGS = 32
 _MAX_PATCHES = {"cpu": 4096, "cuda": 65_536}
 _RESIDENT_SHARE = 0.5
 """Features stay on a GPU if they take no more than this share of its free memory."""
+
+
+def capacity_for(length: int, *, few_shapes: bool) -> int:
+    """A padded length. On a CPU it only lets compiled kernels be used again; each shape on CUDA costs a graph."""
+    step = max(256, (1 << length.bit_length() - 1) // (2 if length < 4096 else 4)) if few_shapes else 16
+    return -(-length // step) * step
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,8 @@ class BagLoader:
     def __init__(
         self, stores: Sequence[Store], members: Sequence[Sequence[str]], device: torch.device, *, resident: bool = True
     ) -> None:
-        self.device = device
+        self.device, self.few_shapes = device, device.type == "cuda"
+        self.batch_patches = _MAX_PATCHES[device.type]
         self.dims = [store.dim for store in stores]
         self._pieces = [[[store.bags[slide] for slide in slides] for slides in members] for store in stores]
         self._lengths = [sum(piece.length for piece in pieces) for pieces in self._pieces[0]]
@@ -43,20 +49,23 @@ class BagLoader:
         size = sum(source.nbytes for source in self._sources)
         if resident and device.type == "cuda" and size <= _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
             self._sources = [source.to(device) for source in self._sources]
+        self._prefetch = torch.cuda.Stream(device) if self._sources[0].device != device else None
+        self._device_lengths = torch.tensor(self._lengths, device=device)
+        synchronize(device)
 
     def group(self, bags: Sequence[int], cap: PatchCap | None = None) -> list[list[int]]:
         """Divide bags into batches of similar length. The result depends on those bags alone."""
         batches: list[list[int]] = []
-        for length, bag in sorted((self._length(bag, cap), bag) for bag in bags):
-            if batches and len(batches[-1]) < min(_MAX_BAGS, _MAX_PATCHES[self.device.type] // length):
+        for length, bag in sorted((self.length(bag, cap), bag) for bag in bags):
+            if batches and len(batches[-1]) < min(_MAX_BAGS, self.batch_patches // length):
                 batches[-1].append(bag)
             else:
                 batches.append([bag])
-        return batches
+        return [part for batch in batches for part in _powers_of_two(batch)] if self.few_shapes else batches
 
     def batch(self, bags: Sequence[int], dtype: torch.dtype, cap: PatchCap | None = None) -> Bags:
-        lengths, home = [self._length(bag, cap) for bag in bags], self._sources[0].device
-        shape = len(bags), -(-max(lengths) // _BUCKET) * _BUCKET, sum(self.dims)
+        lengths, home = [self.length(bag, cap) for bag in bags], self._sources[0].device
+        shape = len(bags), capacity_for(max(lengths), few_shapes=self.few_shapes), sum(self.dims)
         features = torch.empty(shape, dtype=dtype, device=home, pin_memory=home != self.device)
         features[:, min(lengths) :] = 0
         for row, (bag, length) in enumerate(zip(bags, lengths, strict=True)):
@@ -66,22 +75,37 @@ class BagLoader:
             targets = features[row, :length].split(self.dims, dim=1)
             for source, pieces, target in zip(self._sources, self._pieces, targets, strict=True):
                 self._copy(source, pieces[bag], chosen, target)
-        return Bags(features.to(self.device, non_blocking=True), self.upload(torch.tensor(lengths)))
+        counts = self.rows(self._device_lengths, bags)
+        return Bags(self._prefetched(features), counts.clamp(max=cap.limit) if cap else counts)
 
-    def _length(self, bag: int, cap: PatchCap | None) -> int:
+    def rows(self, table: Tensor, rows: Sequence[int]) -> Tensor:
+        """Rows of a table on the device, without waiting for it."""
+        return table[rows[0] : rows[0] + 1] if len(rows) == 1 else table[self._upload(torch.tensor(rows))]
+
+    def _prefetched(self, features: Tensor) -> Tensor:
+        """The host runs ahead of the device, so a copy on a side stream overlaps the steps before it."""
+        if self._prefetch is None:
+            return features
+        with torch.cuda.stream(self._prefetch):
+            features = features.to(self.device, non_blocking=True)
+        (stream := torch.cuda.current_stream(self.device)).wait_stream(self._prefetch)
+        features.record_stream(stream)
+        return features
+
+    def length(self, bag: int, cap: PatchCap | None = None) -> int:
         return min(self._lengths[bag], cap.limit) if cap else self._lengths[bag]
 
     def _copy(self, source: Tensor, pieces: list[StoredBag], chosen: np.ndarray | None, target: Tensor) -> None:
         if chosen is not None:
             rows = torch.from_numpy(np.concatenate([piece.start + np.arange(piece.length) for piece in pieces])[chosen])
-            target.copy_(source[self.upload(rows) if source.is_cuda else rows])
+            target.copy_(source[self._upload(rows) if source.is_cuda else rows])
             return
         filled = 0
         for piece in pieces:
             target[filled : filled + piece.length] = source[piece.start : piece.start + piece.length]
             filled += piece.length
 
-    def upload(self, values: Tensor) -> Tensor:
+    def _upload(self, values: Tensor) -> Tensor:
         """Copy to the device without waiting for it."""
         return values.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else values
 
@@ -96,3 +120,8 @@ class BagLoader:
             squares += shifted.square().sum(0)
         count = sum(self._lengths[slide] for slide in slides)
         return origin + total / count, (squares / count - (total / count) ** 2).clamp(min=0).sqrt()
+
+
+def _powers_of_two(batch: list[int]) -> list[list[int]]:
+    head = 1 << len(batch).bit_length() - 1
+    return [batch[:head], *(_powers_of_two(batch[head:]) if batch[head:] else [])]

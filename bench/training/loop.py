@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,13 @@ from torch import Tensor
 from milbench.aggregators import Model
 from milbench.reports.stats.metrics import macro_auroc
 from milbench.study import Training
+from milbench.training.graphs import Snapshot
+from milbench.training.lanes import Pause, Work
 from milbench.training.loader import BagLoader, PatchCap
+from milbench.training.randomness import numpy_state, random_state, set_random_state
 from milbench.training.step import TrainingStep
+
+_STEPS_PER_TURN = 4
 
 
 class DivergenceError(ArithmeticError):
@@ -55,70 +61,127 @@ def learning_rate(update: int, updates_per_epoch: int, options: Training) -> flo
     return options.lr * (1 + math.cos(math.pi * progress)) / 2
 
 
-@torch.no_grad()
-def evaluate(model: Model, loader: BagLoader, slides: Sequence[int]) -> Tensor:
+def evaluate(model: Model, loader: BagLoader, slides: Sequence[int]) -> Work[Tensor]:
     """The logits behind the probabilities of whole bags, [slides, C], on the device."""
     model.eval()
-    batches = loader.group(slides)
-    logits = torch.cat([model(loader.batch(batch, model.input_dtype)).final_logits for batch in batches])
+    batches, outputs = loader.group(slides), []
+    for batch in batches:
+        with torch.no_grad():
+            outputs.append(model(loader.batch(batch, model.input_dtype)).final_logits)
+        yield Pause.GIVE_WAY
+    position = {slide: row for row, slide in enumerate(slide for batch in batches for slide in batch)}
+    logits = loader.rows(torch.cat(outputs), [position[slide] for slide in slides])
+    yield Pause.UNTIL_DONE
     if not logits.isfinite().all():
         raise DivergenceError("Predictions are not finite. Lower lr, or set standardize = true.")
-    position = {slide: row for row, slide in enumerate(slide for batch in batches for slide in batch)}
-    return logits[[position[slide] for slide in slides]]
+    return logits
 
 
-def fit(
-    model: Model,
-    loader: BagLoader,
-    labels: Supervision,
-    options: Training,
-    order_seed: int,
-    on_epoch: Callable[[Epoch], None],
-) -> list[Epoch]:
-    """Train with early stopping, leave the best epoch's weights in `model`, and return the learning curve."""
-    step, shuffler = TrainingStep(model, options.weight_decay), np.random.RandomState(order_seed)
-    targets = dict(zip(labels.train, labels.train_targets.to(loader.device), strict=True))
-    cap = PatchCap(options.max_patches, np.random.RandomState(order_seed ^ 1)) if options.max_patches else None
-    frequencies = model.aggregator.task.balancing_frequencies(labels.train_targets) if options.balanced else None
-    if frequencies is not None:
-        # Otherwise positive weights would correct the same imbalance a second time.
-        model.aggregator.task.fit(labels.train_targets, frequencies)
-    updates = math.ceil(len(labels.train) / options.accumulate)
-    curve: list[Epoch] = []
-    best_weights: dict[str, Tensor] = {}
-    for epoch in range(options.epochs):
-        started = time.perf_counter()
-        if frequencies is None:
-            order = shuffler.permutation(labels.train).tolist()
+class Trainer:
+    """Trains one model with early stopping, an epoch at a time. Between epochs, its state can be stored."""
+
+    def __init__(
+        self,
+        model: Model,
+        loader: BagLoader,
+        labels: Supervision,
+        options: Training,
+        order_seed: int,
+        eager: str | None = None,
+    ) -> None:
+        self.model, self.curve = model, list[Epoch]()
+        self._loader, self.labels, self._options = loader, labels, options
+        self._shuffler, self._sampler = np.random.RandomState(order_seed), np.random.RandomState(order_seed ^ 1)
+        self._cap = PatchCap(options.max_patches, self._sampler) if options.max_patches else None
+        task = model.aggregator.task
+        self._frequencies = task.balancing_frequencies(labels.train_targets) if options.balanced else None
+        if self._frequencies is not None:
+            # Otherwise positive weights would correct the same imbalance a second time.
+            task.fit(labels.train_targets, self._frequencies)
+        self._targets = labels.train_targets.to(loader.device)
+        self._row = {slide: row for row, slide in enumerate(labels.train)}
+        self._best_weights: dict[str, Tensor] = {}
+        self.step = TrainingStep(model, options.weight_decay, eager)
+
+    @property
+    def finished(self) -> bool:
+        waited = len(self.curve) - best_epoch(self.curve).epoch if self.curve else 0
+        return len(self.curve) >= self._options.epochs or waited >= self._options.patience
+
+    def rehearse(self, loader: BagLoader, scored: int) -> None:
+        """Step on the largest bag, score the bag `scored`, and undo it all, so that a lack of memory shows at once."""
+        before, sampler = Snapshot(self.step.state), self._sampler.get_state()
+        self.model.train()
+        self._step([max(self.labels.train, key=self._loader.length)], self._options.lr)
+        before.restore()
+        with torch.no_grad():
+            self.model.eval()(loader.batch([scored], self.model.input_dtype))
+        self._sampler.set_state(sampler)
+
+    def train_on(self, order: Sequence[int], first_update: int = 0) -> Work[float]:
+        """Steps over these bags. Returns the last learning rate."""
+        self.model.train()
+        for update, start in enumerate(range(0, len(order), self._options.accumulate), first_update):
+            lr = learning_rate(update, self._updates, self._options)
+            self._step(order[start : start + self._options.accumulate], lr)
+            if update % _STEPS_PER_TURN == 0:
+                yield Pause.GIVE_WAY
+        yield Pause.UNTIL_DONE
+        return lr
+
+    def epoch(self) -> Work[Epoch]:
+        started, number, slides = time.perf_counter(), len(self.curve) + 1, self.labels.train
+        if self._frequencies is None:
+            order = self._shuffler.permutation(slides).tolist()
         else:
-            order = shuffler.choice(labels.train, len(labels.train), p=frequencies.numpy()).tolist()
-        total = torch.zeros((), device=loader.device)
-        model.train()
-        for update in range(updates):
-            slides = order[update * options.accumulate : (update + 1) * options.accumulate]
-            batches = (
-                (loader.batch(batch, model.input_dtype, cap), torch.stack([targets[slide] for slide in batch]))
-                for batch in loader.group(slides, cap)
-            )
-            lr = learning_rate(epoch * updates + update, updates, options)
-            total += step(batches, lr, len(slides))
-        if not math.isfinite(train_loss := float(total) / updates):
-            raise DivergenceError(
-                f"The loss is {train_loss} in epoch {epoch + 1}. Lower lr, or set standardize = true."
-            )
+            order = self._shuffler.choice(slides, len(slides), p=self._frequencies.numpy()).tolist()
+        lr = yield from self.train_on(order, len(self.curve) * self._updates)
+        if not math.isfinite(train_loss := self.step.take_loss() / self._updates):
+            raise DivergenceError(f"The loss is {train_loss} in epoch {number}. Lower lr, or set standardize = true.")
         trained = time.perf_counter()
-        val_loss, val_auroc = _validate(model, loader, labels)
-        curve.append(
-            Epoch(epoch + 1, train_loss, val_loss, val_auroc, lr, trained - started, time.perf_counter() - trained)
+        logits, truth = (yield from evaluate(self.model, self._loader, self.labels.val)), self.labels.val_targets
+        val_loss = float(self.model.aggregator.task.loss(logits, truth.to(logits.device)).mean())
+        val_auroc = float(macro_auroc(truth.numpy(), probabilities(self.model, logits).numpy()))
+        epoch = Epoch(number, train_loss, val_loss, val_auroc, lr, trained - started, time.perf_counter() - trained)
+        self.curve.append(epoch)
+        if best_epoch(self.curve) is epoch:
+            self._best_weights = {name: weight.clone() for name, weight in self.model.state_dict().items()}
+        return epoch
+
+    def keep_best(self) -> None:
+        self.model.load_state_dict(self._best_weights)
+
+    def state(self) -> dict[str, Any]:
+        """Tensors and plain values, from which `resume` goes on as if nothing had happened."""
+        tensors = [] if self.finished else [each.detach() for each in self.step.state]
+        return {
+            "curve": [astuple(epoch) for epoch in self.curve],
+            "best_weights": self._best_weights,
+            "tensors": tensors,
+            "order": [numpy_state(each) for each in (self._shuffler, self._sampler)],
+            "random": random_state(self._loader.device),
+        }
+
+    @torch.no_grad()
+    def resume(self, state: dict[str, Any]) -> None:
+        self.curve, self._best_weights = [Epoch(*epoch) for epoch in state["curve"]], state["best_weights"]
+        for tensor, stored in zip(self.step.state, state["tensors"], strict=not self.finished):
+            tensor.copy_(stored)
+        for generator, stored in zip((self._shuffler, self._sampler), state["order"], strict=True):
+            generator.set_state(stored)
+        set_random_state(state["random"], self._loader.device)
+
+    @property
+    def _updates(self) -> int:
+        return math.ceil(len(self.labels.train) / self._options.accumulate)
+
+    def _step(self, slides: Sequence[int], lr: float) -> None:
+        loader, dtype = self._loader, self.model.input_dtype
+        batches = (
+            (loader.batch(batch, dtype, self._cap), loader.rows(self._targets, [self._row[each] for each in batch]))
+            for batch in loader.group(slides, self._cap)
         )
-        on_epoch(curve[-1])
-        if (waited := curve[-1].epoch - best_epoch(curve).epoch) == 0:
-            best_weights = {name: weight.clone() for name, weight in model.state_dict().items()}
-        elif waited >= options.patience:
-            break
-    model.load_state_dict(best_weights)
-    model.zero_grad()
-    return curve
+        self.step(batches, lr, len(slides))
 
 
 def best_epoch(curve: Sequence[Epoch]) -> Epoch:
@@ -128,9 +191,3 @@ def best_epoch(curve: Sequence[Epoch]) -> Epoch:
 def probabilities(model: Model, logits: Tensor) -> Tensor:
     """In float64 on the CPU: float32 would round confident slides to a tie at 1."""
     return model.aggregator.task.activation(logits.cpu().double())
-
-
-def _validate(model: Model, loader: BagLoader, labels: Supervision) -> tuple[float, float]:
-    logits = evaluate(model, loader, labels.val)
-    loss = model.aggregator.task.loss(logits, labels.val_targets.to(loader.device)).mean()
-    return float(loss), macro_auroc(labels.val_targets.numpy(), probabilities(model, logits).numpy())

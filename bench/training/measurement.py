@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-_PACKAGES = ["milbench", "torch", "numpy", "numba", "nystrom-attention", "torch-geometric"]
+_PACKAGES = ["milbench", "torch", "numpy", "numba", "nystrom-attention", "optuna", "torch-geometric"]
 
 
 class PeakMemory:

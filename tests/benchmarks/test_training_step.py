@@ -29,7 +29,7 @@ def plain_step(name, bag, targets):
 
 def fast_step(name, bag, targets, precision):
     model = aggregators.build(name, dim=DIM, task="multilabel", outputs=LABELS, precision=precision).to(bag.device)
-    step = TrainingStep(model, weight_decay=1e-5)
+    step = TrainingStep(model, weight_decay=1e-5, eager="")
     return lambda: step([(Bags.of([bag]), targets[None])], lr=2e-4)
 
 

@@ -3,7 +3,20 @@
 import torch
 
 from milbench import aggregators
+from milbench.aggregators.plugins.contract import TASKS, Subject, gradients, random_targets
+from milbench.aggregators.plugins.contract import require_equivalent as assert_equivalent
 from milbench.aggregators.published import translate
+
+__all__ = [
+    "TASKS",
+    "assert_equivalent",
+    "gradients",
+    "jitter",
+    "published_gradients",
+    "random_targets",
+    "small_model",
+    "small_options",
+]
 
 SMALL = {
     "width": 16,
@@ -17,7 +30,6 @@ SMALL = {
     "gcn_width": 7,
     "state": 4,
 }
-TASKS = {"binary": 2, "multiclass": 3, "multilabel": 4}
 
 
 def small_options(name):
@@ -25,10 +37,8 @@ def small_options(name):
     return {option: size for option, size in SMALL.items() if option in fields}
 
 
-def small_model(name, task="multilabel", dim=12, **options):
-    model = aggregators.build(name, dim=dim, task=task, outputs=TASKS[task], **(small_options(name) | options))
-    model.aggregator.fit(random_targets(task, 20))
-    return jitter(model)
+def small_model(name, task="multilabel", **options):
+    return Subject(name, task, torch.device("cpu"), small_options(name)).model(**options)
 
 
 @torch.no_grad()
@@ -39,17 +49,6 @@ def jitter(model):
     return model
 
 
-def random_targets(task, bags):
-    if task == "multilabel":
-        return (torch.rand(bags, TASKS[task]) < 0.5).float()
-    return torch.eye(TASKS[task])[torch.randint(TASKS[task], (bags,))]
-
-
-def gradients(model, loss):
-    names, parameters = zip(*model.named_parameters(), strict=True)
-    return dict(zip(names, torch.autograd.grad(loss, parameters, materialize_grads=True), strict=True))
-
-
 def published_gradients(name, state_dict, model, loss):
     """The gradients of `model`, carried back through `translate` to the authors' parameters."""
     theirs = {key: value.detach().clone().requires_grad_() for key, value in state_dict.items()}
@@ -58,13 +57,3 @@ def published_gradients(name, state_dict, model, loss):
     return dict(
         zip(theirs, torch.autograd.grad(linearised, list(theirs.values()), materialize_grads=True), strict=True)
     )
-
-
-def assert_equivalent(actual, expected):
-    """Tensors, or dicts of them, agree to 1e-4 of each tensor's largest entry."""
-    if not isinstance(expected, dict):
-        actual, expected = {"value": actual}, {"value": expected}
-    for key, wanted in expected.items():
-        error, scale = (actual[key].cpu() - wanted.cpu()).abs().max(), wanted.abs().max().cpu()
-        assert actual[key].shape == wanted.shape, key
-        assert error <= 1e-4 * scale + 1e-6, f"{key}: off by {error} at a scale of {scale}"

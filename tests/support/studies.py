@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import milbench
+from plain import MODELS as BUILT_IN
 from support.models import small_options
 
 
@@ -29,21 +30,21 @@ def edit_labels(folder, change):
     change(table).to_csv(folder / "labels.csv", index=False)
 
 
-def study(folder, names=("abmil",), targets=("a", "b", "c"), seeds=(0,), train=None, **sections):
+def study(folder, names=("abmil",), targets=("a", "b", "c"), seeds=(0,), train=None, plugins=(), **sections):
     content = {
         "data": {"labels": folder / "labels.csv", "targets": list(targets)},
         "features": [{"backbone": "net", "magnification": "20x", "path": folder / "features"}],
         "split": {"column": "split"},
-        "grid": {"aggregators": list(names), "seeds": list(seeds)},
+        "grid": {"aggregators": list(names), "seeds": list(seeds), "plugins": list(plugins)},
         "train": {"epochs": 2, "lr": 1e-2} | (train or {}),
     } | sections
     if "aggregators" not in content:
-        content["aggregators"] = {name: small_options(name) for name in names}
+        content["aggregators"] = {name: small_options(name) for name in names if name in BUILT_IN}
     return milbench.Study(**content)
 
 
-def run(folder, out="out", **arguments):
-    return milbench.run(study(folder, **arguments), folder / out, quiet=True)
+def run(folder, out="out", workers=0, **arguments):
+    return milbench.run(study(folder, **arguments), folder / out, workers=workers, quiet=True)
 
 
 def run_folders(out):

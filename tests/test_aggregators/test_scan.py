@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from milbench.aggregators import AggregatorError, Bags
 from milbench.aggregators.kernels import selective_scan
+from support.models import small_model
 from support.scan import check_kernel, random_operands
 
 SUPPORT = Path(__file__).parents[1]
@@ -15,6 +17,22 @@ SUPPORT = Path(__file__).parents[1]
 @pytest.mark.parametrize("shape", [(1, 1, 3, 1), (2, 32, 64, 16), (3, 77, 130, 5), (1, 700, 70, 16)], ids=str)
 def test_scan_equals_the_plain_scan(shape, device):
     check_kernel(None, shape, device)
+
+
+@pytest.mark.cuda
+def test_mamba_ssm_equals_the_plain_scan():
+    pytest.importorskip("mamba_ssm", reason="needs the extra [mamba]")
+    check_kernel("mamba-ssm", (2, 700, 64, 16), "cuda")
+
+
+def test_mamba_ssm_is_needed_to_train_with_it_but_not_to_predict():
+    model, bag = small_model("mambamil", scan="mamba-ssm"), torch.randn(9, 12)
+    built_in = small_model("mambamil")
+    built_in.load_state_dict(model.state_dict())
+    assert torch.equal(model.predict(bag).logits, built_in.predict(bag).logits)
+    assert (model.blueprint.options["scan"], "scan" in built_in.blueprint.options) == ("mamba-ssm", False)
+    with pytest.raises(AggregatorError, match=r"CUDA device and `pip install .*\[mamba\]"):
+        model(Bags.of([bag]))
 
 
 def test_scan_does_not_depend_on_the_thread_count():

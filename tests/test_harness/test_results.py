@@ -12,16 +12,8 @@ import torch
 import milbench
 from milbench import aggregators
 from milbench.grid import execution
-from milbench.results.folder import ResultsFolder
+from milbench.results.status import status
 from support.studies import edit_labels, run, run_folders, study
-
-
-@pytest.fixture
-def trained(monkeypatch):
-    """The ids of the runs that really trained."""
-    ids, execute = [], execution.execute
-    monkeypatch.setattr(execution, "execute", lambda run, *rest: ids.append(run.id) or execute(run, *rest))
-    return ids
 
 
 def test_a_run_stores_all_that_made_it(cohort):
@@ -30,7 +22,11 @@ def test_a_run_stores_all_that_made_it(cohort):
     record = json.loads((folder / "run.json").read_text())
     assert (record["format_version"], record["model"]["options"]["gated"]) == (1, True)
     assert record["train"]["precision"] in ("fp32", "bf16")
-    assert record["train"]["threads"] == torch.get_num_threads()
+    assert record["train"]["threads"] == 1
+    assert (record["engine"]["path"], record["shared_device"]) == (
+        "graph" if torch.cuda.is_available() else "eager",
+        False,
+    )
     assert record["environment"]["packages"]["torch"].startswith(torch.__version__.split("+")[0])
     assert min(record[key] for key in ("bags_per_second", "parameters", "peak_memory_mb")) > 0
     assert pd.read_csv(folder / "split.csv")["part"].value_counts().to_dict() == {"train": 36, "val": 12, "test": 12}
@@ -83,14 +79,10 @@ def test_resuming_keeps_the_first_starts_threads_and_precision(cohort, trained, 
     monkeypatch.setattr(execution, "native_precision", lambda device: "fp32")
     run(cohort)
     monkeypatch.setattr(execution, "native_precision", lambda device: "bf16")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(threads + 1)
-    try:
-        run(cohort, seeds=[0, 1])
-    finally:
-        torch.set_num_threads(threads)
+    monkeypatch.setattr(execution, "default_threads", lambda *machine: 3)
+    run(cohort, seeds=[0, 1])
     records = [json.loads((folder / "run.json").read_text())["train"] for folder in run_folders(cohort / "out")]
-    assert [(record["precision"], record["threads"]) for record in records] == [("fp32", threads)] * len(trained)
+    assert [(record["precision"], record["threads"]) for record in records] == [("fp32", 1)] * len(trained)
 
 
 def test_an_interrupted_write_leaves_no_run_behind(cohort, monkeypatch):
@@ -102,6 +94,7 @@ def test_an_interrupted_write_leaves_no_run_behind(cohort, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             run(cohort)
     assert milbench.report(cohort / "out").runs["status"].tolist() == ["waiting"]
+    assert status(cohort / "out").runs["state"].tolist() == ["interrupted"]
     assert run(cohort).runs["status"].tolist() == ["finished"]
     assert len(run_folders(cohort / "out")) == 1
 
@@ -139,11 +132,6 @@ def test_names_stay_text_in_paths_and_spreadsheets(cohort):
     assert len(run_folders(cohort / "out")) == 2
     assert '\n"\'=1+1",' in (results.report_folder / "leaderboard.csv").read_text()
     assert set(milbench.leaderboard(results.report_folder / "predictions.csv")["aggregator"]) == set(names)
-
-
-def test_a_folder_in_use_is_refused(cohort):
-    with ResultsFolder(cohort / "out").locked(), pytest.raises(milbench.InputError, match="Another milbench run"):
-        run(cohort)
 
 
 def test_a_users_own_files_in_the_results_folder_are_left_alone(cohort):

@@ -9,12 +9,12 @@ import torch
 from milbench import aggregators
 from milbench.aggregators import Bags
 from milbench.datasets.features.store import open_store
-from milbench.grid.progress import TimeEstimate
 from milbench.reports.stats.metrics import macro_auroc
 from milbench.study import Training
 from milbench.training import loader as loading
+from milbench.training.lanes import complete
 from milbench.training.loader import BagLoader, PatchCap
-from milbench.training.loop import Epoch, Supervision, best_epoch, fit, learning_rate
+from milbench.training.loop import Epoch, Supervision, Trainer, best_epoch, learning_rate
 from support.models import assert_equivalent, random_targets, small_model
 from support.studies import edit_labels, run, run_folders
 
@@ -56,14 +56,10 @@ def test_every_aggregator_runs_every_task_with_unknown_labels(cohort, targets, t
 def test_an_epoch_equals_the_protocol_written_plainly(cohort, accumulate):
     model, targets = small_model("mean", dim=8, dropout=0.0), random_targets("multilabel", 20)
     reference, options = copy.deepcopy(model), Training(epochs=1, warmup_epochs=0.4, lr=0.01, accumulate=accumulate)
-    fit(
-        model,
-        make_loader(cohort),
-        Supervision(list(range(10)), targets[:10], list(range(10, 20)), targets[10:]),
-        options,
-        5,
-        id,
-    )
+    labels = Supervision(list(range(10)), targets[:10], list(range(10, 20)), targets[10:])
+    trainer = Trainer(model, loader := make_loader(cohort), labels, options, 5)
+    trainer.rehearse(loader, 12)
+    complete(trainer.epoch())
 
     optimizer = torch.optim.AdamW(reference.parameters(), weight_decay=1e-5)
     steps = torch.from_numpy(np.random.RandomState(5).permutation(10)).split(accumulate)
@@ -115,7 +111,8 @@ def test_all_aggregators_see_the_bags_in_one_order(cohort, monkeypatch):
     monkeypatch.setattr(BagLoader, "group", lambda self, bags, *cap: seen.append(list(bags)) or group(self, bags, *cap))
     run(cohort, names=["acmil", "mambamil"])
     assert seen[: len(seen) // 2] == seen[len(seen) // 2 :]
-    assert seen[:36] != sorted(seen[:36]) == [[slide] for slide in range(36)]
+    first_epoch = seen[1:37]  # After the rehearsal on the largest bag.
+    assert first_epoch != sorted(first_epoch) == [[slide] for slide in range(36)]
 
 
 def test_several_paths_make_a_meta_embedding(cohort):
@@ -140,14 +137,6 @@ def test_moments_are_over_patches(cohort):
     torch.testing.assert_close((std, mean), torch.std_mean(patches, 0, correction=0))
 
 
-def test_time_estimate_uses_each_aggregators_own_pace():
-    estimate = TimeEstimate(["slow", "fast", "new"] * 2)
-    assert estimate.seconds_left(guess=7) == 42
-    estimate.finish("slow", 100)
-    estimate.finish("fast", 2)
-    assert estimate.seconds_left(guess=7) == 100 + 2 + 2 * 51
-
-
 def test_a_bag_of_several_slides_is_their_patches_end_to_end(cohort, device):
     loader, whole = make_loader(cohort, device, [["s05", "s02"]]), torch.cat([bag(cohort, 5), bag(cohort, 2)])
     assert torch.equal(loader.batch([0], torch.float32).features[0, : len(whole)].cpu(), whole)
@@ -170,7 +159,7 @@ def test_training_options_touch_training_alone(cohort, monkeypatch):
     }
     edit_labels(cohort, lambda table: table.assign(rare=(table.index % 6 == 0).astype(int)))
     stored = run(cohort, targets=["rare"], train=options).predictions
-    assert (len(seen), max(int(bags.lengths) for bags, _ in seen)) == (30 * 18, 4)
+    assert (len(seen), max(int(bags.lengths) for bags, _ in seen)) == (1 + 30 * 18, 4)
     assert np.mean([float(targets[0, 1]) for _, targets in seen]) == pytest.approx(0.5, abs=0.07)
     (folder,) = run_folders(cohort / "out")
     assert pd.read_csv(folder / "split.csv")["part"].value_counts().to_dict() == {

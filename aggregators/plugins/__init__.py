@@ -1,0 +1,1 @@
+"""Users' own aggregators: how they are found, adapted, told apart and checked."""

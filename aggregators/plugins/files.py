@@ -1,0 +1,57 @@
+"""Aggregators in users' Python files."""
+
+import linecache
+import sys
+from importlib import invalidate_caches
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+
+import xxhash
+
+from milbench.aggregators import registry
+from milbench.aggregators.errors import AggregatorError
+
+_MODULES: dict[Path, list[str]] = {}
+"""What each loaded file added to `sys.modules` from its own folder."""
+
+
+def load_plugin(path: str | PathLike[str]) -> list[str]:
+    """Run a Python file, and return the names that it registers. Loading it again picks up edits."""
+    file = Path(path).resolve()
+    try:
+        source = file.read_bytes()
+    except OSError as error:
+        raise AggregatorError(f"The plugin {path} cannot be read: {error.strerror}. Check the path.") from None
+    registry.names()  # Installed packages come first, so that a name that they share with the file is noticed.
+    unload_plugin(file)
+    module = ModuleType(f"milbench_plugin_{xxhash.xxh3_64_hexdigest(bytes(file))}")
+    module.__file__, before = str(file), set(sys.modules)
+    sys.modules[module.__name__] = module
+    # The file may import its neighbours. At the end of the path, none of them can shadow a library.
+    sys.path.append(str(file.parent))
+    invalidate_caches()
+    linecache.checkcache()
+    try:
+        with registry.importing("file", str(file)):
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    finally:
+        _MODULES[file] = [name for name in set(sys.modules) - before if _lies_in(file.parent, name)]
+    if not (found := [name for name in registry.names() if registry.registration(name).origin == str(file)]):
+        raise AggregatorError(f'The plugin {path} registers no aggregator. Put @register("a-name") above its class.')
+    return found
+
+
+def unload_plugin(path: str | PathLike[str]) -> None:
+    file = Path(path).resolve()
+    registry.withdraw(str(file))
+    if file in _MODULES and str(file.parent) in sys.path:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(str(file.parent))]
+    for name in _MODULES.pop(file, []):
+        sys.modules.pop(name, None)
+
+
+def _lies_in(folder: Path, module: str) -> bool:
+    """A virtual environment inside the folder does not count."""
+    file = vars(sys.modules[module]).get("__file__") if isinstance(sys.modules[module], ModuleType) else None
+    return bool(file) and folder in (Path(str(file)).parent, *Path(str(file)).parents[module.count(".") :][:2])

@@ -1,0 +1,142 @@
+"""Workers on this machine: one per GPU, or as many as its cores and memory allow."""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from milbench.aggregators.registry import registration
+from milbench.audit.inputs import FeatureSet
+from milbench.errors import InputError
+from milbench.grid.executors import process
+from milbench.grid.plan import Plan
+from milbench.grid.speed import measure_alone
+from milbench.grid.worker import Worker
+from milbench.results.unfinished import Unfinished
+
+_MOST_THREADS = 4
+_SMALL_BAG = 2**20
+"""Up to this many values in an average bag, more threads gain a run little."""
+_SMALL_GRID = 2000
+"""Up to this many steps on small bags, starting processes would take about as long as the grid."""
+_SIGNAL_SECONDS = 1
+_BYTES_PER_WORKER = 2**30
+_BYTES_PER_PATCH = 2**16
+"""About what the most demanding built-in aggregator needs."""
+
+
+def default_threads(feature_sets: list[FeatureSet], cores: int) -> int:
+    """It decides a run's bits, so it depends on the data and the machine, and never on the grid."""
+    return 1 if all(map(_has_small_bags, feature_sets)) else min(cores, _MOST_THREADS)
+
+
+def place_workers(
+    plan: Plan, devices: list[torch.device], workers: int | None, cores: int, memory: float | None = None
+) -> list[torch.device]:
+    """A device for each worker process. None at all means that the work stays in this process."""
+    feature_sets = list({run.features.digest: run.features for run in plan.runs}.values())
+    own = [run.entry.model for run in plan.runs if registration(run.entry.model).kind == "program"]
+    if own and workers:
+        raise InputError(
+            f"{own[0]} is defined in this program, where worker processes cannot find it. Move it to a file that "
+            "plugins under [grid] names, or leave workers unset."
+        )
+    if workers is None:
+        steps = sum(len(run.fold.split.train) * run.entry.training.epochs * run.trainings for run in plan.runs)
+        if own or (steps <= _SMALL_GRID and all(map(_has_small_bags, feature_sets))):
+            workers = 0
+        elif devices[0].type == "cuda":
+            workers = len(devices)
+        else:
+            largest = max(each.lengths().max() * (_BYTES_PER_PATCH + 8 * sum(each.dims)) for each in feature_sets)
+            fitting = int((memory or psutil.virtual_memory().available) // (_BYTES_PER_WORKER + largest))
+            workers = max(min(cores // max(run.entry.training.threads or 1 for run in plan.runs), fitting), 1)
+    return [devices[index % len(devices)] for index in range(min(workers, len(plan.runs)))]
+
+
+def run_here(plan: Plan, places: list[torch.device], device: torch.device) -> None:
+    """Return when every run has finished or failed."""
+    if places:
+        _Pool(plan).run(places)
+    else:
+        Worker(plan, device).work()
+    measure_alone(plan, device)
+
+
+def _has_small_bags(features: FeatureSet) -> bool:
+    return bool(features.lengths().mean() * sum(features.dims) <= _SMALL_BAG)
+
+
+class _Pool:
+    """A worker that dies is replaced, and the runs that it held are recorded as failed."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._lock, self._stopping = plan, threading.Lock(), threading.Event()
+        self._children: list[subprocess.Popen[bytes]] = []
+
+    def run(self, places: list[torch.device]) -> None:
+        with ThreadPoolExecutor(len(places)) as supervisors:
+            try:
+                for done in as_completed([supervisors.submit(self._supervise, place) for place in places]):
+                    done.result()
+            finally:
+                with self._lock:
+                    self._stopping.set()
+                for child in self._children:
+                    child.kill()
+
+    def _supervise(self, device: torch.device) -> None:
+        while (plan := self._plan.remaining()).runs:
+            with tempfile.TemporaryDirectory() as scratch:
+                child = self._run_child(plan, device, reason := Path(scratch, "reason"))
+                if child is None or child.returncode == 0:
+                    return
+                if child.returncode == process.STOPPED:
+                    raise InputError(reason.read_text())
+            # A signal to the whole command is no fault of the run, and may reach the worker first.
+            if self._stopping.wait(_SIGNAL_SECONDS):
+                return
+            if not self._record_death(plan, child) and len(plan.remaining().runs) == len(plan.runs):
+                raise InputError(f"A worker {_ending(child)} before it began a run. --workers 0 does without workers.")
+
+    def _run_child(self, plan: Plan, device: torch.device, reason: Path) -> subprocess.Popen[bytes] | None:
+        threads = str(max(run.entry.training.threads or 1 for run in plan.runs))
+        paths = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
+        settings = {"PYTHONPATH": paths, "OMP_NUM_THREADS": threads, "NUMBA_NUM_THREADS": threads}
+        command = [sys.executable, "-P", "-m", process.__name__, str(reason)]
+        with self._lock:
+            if self._stopping.is_set():
+                return None
+            self._children.append(child := subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | settings))
+        assert child.stdin
+        with suppress(BrokenPipeError), child.stdin:
+            pickle.dump((plan, device), child.stdin)
+            child.stdin.flush()
+            child.wait()
+        child.wait()
+        return child
+
+    def _record_death(self, plan: Plan, child: subprocess.Popen[bytes]) -> bool:
+        folder, owner = plan.folder, {"host": socket.gethostname(), "pid": child.pid}.items()
+        held = {work.name for work in Unfinished.all_in(folder) if owner <= work.progress().items()}
+        lost = [run for run in plan.remaining().runs if run.id.folder_name in held]
+        hint = " That is often for lack of memory: try fewer --workers, or max_patches."
+        for run in lost:
+            with folder.writing():
+                folder.write_failure(run.id, f"Its process {_ending(child)}.{hint * (child.returncode == -9)}", "")
+        return bool(lost)
+
+
+def _ending(child: subprocess.Popen[bytes]) -> str:
+    code = child.returncode
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"

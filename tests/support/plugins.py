@@ -1,0 +1,33 @@
+"""Users' aggregators, as files."""
+
+from pathlib import Path
+from textwrap import dedent, indent
+
+EXAMPLE = Path(__file__).parents[2] / "examples/plugin/top_k.py"
+
+
+def write_plugin(path, name="mine", forward="", top="", arguments=""):
+    """Mean pooling with dropout, and the lines of `forward` before it."""
+    path.write_text(f"""
+import os, random, signal, time
+import numpy as np
+import torch
+from torch import nn
+from milbench.aggregators import register
+{top}
+
+@register({name!r})
+class Mine(nn.Module):
+    def __init__(self, dim, outputs{arguments}):
+        super().__init__()
+        self.given = dict(locals(), self=None)
+        self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(dim, outputs))
+
+    def forward(self, bag):
+{indent(dedent(forward), " " * 8)}
+        return self.head(bag).mean(0)
+""")
+    return path
+
+
+EVERY_GENERATOR = "bag = bag + 0.01 * (random.random() + np.random.rand()) * self.training"

@@ -22,10 +22,11 @@ def merge_heads(x: Tensor) -> Tensor:
 
 
 def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor | None = None) -> Tensor:
-    """softmax(q kᵀ / √d), [B, H, Q, N], over the keys where mask [B, N] is true."""
+    """softmax(q kᵀ / √d), [B, H, Q, N], over the keys where mask [B, N] is true, or plus a mask of floats."""
     scores: Tensor = (queries * queries.shape[-1] ** -0.5) @ keys.mT
     if mask is not None:
-        scores = scores + torch.where(mask, 0, -torch.inf).to(scores.dtype)[:, None, None]
+        bias = mask if mask.is_floating_point() else torch.where(mask, 0, -torch.inf)
+        scores = scores + bias.to(scores.dtype)[:, None, None]
     return scores.softmax(-1)
 
 
@@ -34,6 +35,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = 
     # The CPU's fused kernel has no dropout, and in bf16 it is slower than two plain products.
     if keys.is_cpu and (rate or keys.dtype == torch.bfloat16):
         return dropout(attention_weights(queries, keys, mask), rate) @ values
+    if mask is not None and mask.is_floating_point():
+        mask = mask.to(keys.dtype)
     return F.scaled_dot_product_attention(
         queries.expand(len(keys), -1, -1, -1), keys, values, None if mask is None else mask[:, None, None], rate
     )

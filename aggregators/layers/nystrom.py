@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from nystrom_attention.nystrom_attention import NystromAttention, moore_penrose_iter_pinv
+from nystrom_attention.nystrom_attention import NystromAttention
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -11,6 +11,7 @@ from milbench.aggregators.layers.attention import attend, attention_weights, mer
 from milbench.aggregators.layers.basic import LayerNorm, depthwise_conv, linear
 from milbench.aggregators.layers.dropout import Dropout
 from milbench.aggregators.layers.pooling import pool
+from milbench.aggregators.layers.pseudo_inverse import PseudoInverse
 
 
 class Segments:
@@ -18,22 +19,29 @@ class Segments:
 
     The published layer pads each sequence on the left, with zeros that take part in attention, to a
     multiple of the landmarks. Here those zeros lie on the right, which attention cannot tell apart, and
-    only the landmarks count from where they were. `capacity` is a multiple of `landmarks`.
+    only the landmarks count from where they were. `capacity` is a multiple of `landmarks`, or less than it: then each
+    token is a landmark, and the last one, which must be padding, stands for all the equal zeros that are left out.
     """
 
     def __init__(self, lengths: Tensor, capacity: int, landmarks: int, dtype: torch.dtype) -> None:
-        positions = torch.arange(capacity, device=lengths.device)
+        positions, kept = torch.arange(capacity, device=lengths.device), min(landmarks, capacity)
+        self.real = (positions < lengths[:, None]).to(dtype)[..., None]
+        self.counts = 1.0 + (landmarks - kept) * (positions[:kept] == kept - 1)
+        self.among_landmarks: Tensor | None = None
+        self._membership: Tensor | None = None
+        if kept < landmarks:
+            self.attended = self.among_landmarks = self.counts.log()[None]
+            return
         size = (lengths[:, None] + landmarks - 1) // landmarks
         pads = size * landmarks - lengths[:, None]
         owner = (positions + pads) // size
         self._membership = (owner[:, None] == positions[:landmarks, None]).to(dtype)
         self._size = size[..., None]
-        self.real = (positions < lengths[:, None]).to(dtype)[..., None]
         self.attended = positions < size * landmarks
 
     def means(self, tokens: Tensor) -> Tensor:
         """[B, N, W] → [B, landmarks, W] in float32."""
-        return (self._membership @ tokens).float() / self._size
+        return tokens.float() if self._membership is None else (self._membership @ tokens).float() / self._size
 
 
 class NystromLayer(nn.Module):
@@ -57,8 +65,10 @@ class NystromLayer(nn.Module):
             split_heads(values, self.heads),
             segments.attended,
         )
-        mixed = (inverse @ summary.float()).to(x.dtype)
-        attended = merge_heads(attend(split_heads(queries, self.heads), landmark_keys.to(x.dtype), mixed))
+        mixed = inverse.times(summary.float()).to(x.dtype)
+        attended = merge_heads(
+            attend(split_heads(queries, self.heads), landmark_keys.to(x.dtype), mixed, segments.among_landmarks)
+        )
         kernels = self.attn.res_conv.weight[:, None].expand(-1, x.shape[-1] // self.heads, -1, -1, -1)
         local = depthwise_conv(values[:, :, None], kernels.flatten(0, 1), None, self.attn.res_conv.padding)
         return tokens + self._output(attended + local[:, :, 0])
@@ -69,7 +79,7 @@ class NystromLayer(nn.Module):
         landmark_queries, landmark_keys, inverse = self._landmarks(x, segments)
         query_weight, key_weight, value_weight = self.attn.to_qkv.weight.chunk(3)
         query = split_heads(F.linear(x[:, :1].float(), query_weight), self.heads)
-        over_landmarks = attention_weights(query, landmark_keys) @ inverse
+        over_landmarks = inverse.after(attention_weights(query, landmark_keys, segments.among_landmarks))
         keys = split_heads(linear(x, key_weight), self.heads)
         over_tokens = attention_weights(landmark_queries.to(x.dtype), keys, segments.attended)
         weights = pool(over_landmarks, over_tokens)[:, :, 0]
@@ -79,13 +89,12 @@ class NystromLayer(nn.Module):
         attended = torch.einsum("bhw,hdw->bhd", pooled, value_weight.unflatten(0, (self.heads, -1)))
         return tokens[:, 0].float() + self._output(attended.flatten(1)), lambda: weights.mean(1)
 
-    def _landmarks(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor, Tensor]:
+    def _landmarks(self, x: Tensor, segments: Segments) -> tuple[Tensor, Tensor, PseudoInverse]:
         """Landmark queries and keys (projections of means), and the pseudo-inverse of their attention."""
         projected = F.linear(segments.means(x), self.attn.to_qkv.weight[: 2 * x.shape[-1]])
         queries, keys = split_heads(projected, 2 * self.heads).chunk(2, dim=1)
-        # The library scales by a maximum over all that it is given, so it gets one bag at a time.
-        invert = torch.vmap(moore_penrose_iter_pinv)
-        return queries, keys, invert(attention_weights(queries, keys), iters=self.attn.pinv_iterations)
+        attention = attention_weights(queries, keys, segments.among_landmarks)
+        return queries, keys, PseudoInverse(attention, segments.counts, self.attn.pinv_iterations)
 
     def _output(self, attended: Tensor) -> Tensor:
         projection = self.attn.to_out[0]

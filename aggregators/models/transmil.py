@@ -91,7 +91,7 @@ class TransMIL(Aggregator):
 
     def forward(self, bags: Bags) -> Output:
         cells = (math.isqrt(bags.capacity - 1) + 1) ** 2
-        spare = -(1 + cells) % self.landmarks
+        spare = 1 if 1 + cells < self.landmarks else -(1 + cells) % self.landmarks
         sides = bags.lengths.double().sqrt().ceil().long()
         source = torch.arange(cells, device=sides.device) % bags.lengths[:, None]
         patches = self.project(take_rows(bags.features, source))

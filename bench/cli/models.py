@@ -1,9 +1,11 @@
 """Commands about aggregators."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import milbench
 from milbench.cli.common import (
     SOME_RUNS_FAILED,
     Device,
@@ -13,6 +15,7 @@ from milbench.cli.common import (
     reporting_bad_input,
     use_plugins,
 )
+from milbench.errors import InputError
 
 commands = typer.Typer()
 
@@ -47,3 +50,59 @@ def verify(
             typer.echo(f"FAILED  {promise}, {complaint}" if complaint else f"ok      {promise}")
             broken += bool(complaint)
     raise typer.Exit(SOME_RUNS_FAILED if broken else 0)
+
+
+@commands.command()
+def profile(
+    aggregators: Annotated[str, typer.Option(help="Names, with commas between them, or all.")] = "",
+    patches: Annotated[str | None, typer.Option(help="Bag sizes. By default 1000,8000.")] = None,
+    dim: Annotated[str | None, typer.Option(help="Feature widths. By default 1024.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for profile.csv and the plots.")] = Path("profile"),
+    study: Annotated[Path | None, typer.Option(help="Profile this study's aggregators on its own bags.")] = None,
+    labels: Annotated[int, typer.Option(help="Labels of the generated task.")] = 3,
+    precisions: Annotated[str, typer.Option(help="auto, fp32, bf16, or several.")] = "auto",
+    device: Device = None,
+    eager: Annotated[bool, typer.Option("--eager", help="On CUDA, also time training without graphs.")] = False,
+    budget_gb: Annotated[float | None, typer.Option(help="Find the largest bag that fits this memory.")] = None,
+    trace: Annotated[bool, typer.Option("--trace", help="Save a torch.profiler trace of each row.")] = False,
+    seconds: Annotated[float, typer.Option(help="How long to time each row.")] = 1.0,
+    plugin: PluginFiles = None,
+    settings: Settings = None,
+) -> None:
+    """Measure aggregators' speed and memory."""
+    from milbench.profiling.profile import profile
+
+    with reporting_bad_input():
+        use_plugins(plugin)
+        names = _items(aggregators)
+        if names == ["all"]:
+            names = [] if study else milbench.aggregators.names()
+        owners = names or (milbench.Study.load(study).grid.aggregators if study else [])
+        result = profile(
+            names,
+            out,
+            patches=_numbers("patches", patches),
+            dim=_numbers("dim", dim),
+            labels=labels,
+            study=study,
+            options=read_settings(settings, owners) if owners else {},
+            plugins=plugin or [],
+            precisions=_items(precisions.lower()),
+            device=device,
+            eager=eager,
+            budget_gb=budget_gb,
+            trace=trace,
+            seconds=seconds,
+        )
+    typer.echo(f"{result}\n\nThe tables and plots are in {out}.")
+    raise typer.Exit(SOME_RUNS_FAILED if result.failed else 0)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _numbers(option: str, text: str | None) -> list[int] | None:
+    if text is not None and not all(item.isdecimal() and item[0] != "0" for item in _items(text)):
+        raise InputError(f"--{option} {text} is invalid. Write whole numbers with commas between them, as in 512,8000.")
+    return None if text is None else [int(item) for item in _items(text)]

@@ -14,21 +14,32 @@ _PACKAGES = ["milbench", "torch", "numpy", "numba", "nystrom-attention", "optuna
 
 
 class PeakMemory:
-    """The peak since construction: tensors beyond the resident features on CUDA, the process's RSS on a CPU."""
+    """Peaks since construction, in megabytes. On a CPU they are of resident memory, and None outside Linux."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
-        if device.type == "cuda":
+        self._device, self._on_gpu = device, device.type == "cuda"
+        if self._on_gpu:
             torch.cuda.reset_peak_memory_stats(device)
-            self._resident = torch.cuda.memory_allocated(device)
         else:
             with suppress(OSError):
                 Path("/proc/self/clear_refs").write_text("5")
+        self._before = self._peak() or 0
+
+    def added_megabytes(self) -> float | None:
+        peak = self._peak()
+        return None if peak is None else peak - self._before
+
+    def reserved_megabytes(self) -> float | None:
+        """All that the process held: PyTorch's cache included on CUDA, and Python and the libraries on a CPU."""
+        return torch.cuda.max_memory_reserved(self._device) / 2**20 if self._on_gpu else self._peak()
 
     def megabytes(self) -> float | None:
-        """None on a CPU outside Linux."""
-        if self._device.type == "cuda":
-            return (torch.cuda.max_memory_allocated(self._device) - self._resident) / 2**20
+        """For a run: tensors beyond the resident features on CUDA, the whole process on a CPU."""
+        return self.added_megabytes() if self._on_gpu else self._peak()
+
+    def _peak(self) -> float | None:
+        if self._on_gpu:
+            return torch.cuda.max_memory_allocated(self._device) / 2**20
         peak = _proc_field("self/status", "VmHWM")
         return int(peak.split()[0]) / 2**10 if peak else None
 

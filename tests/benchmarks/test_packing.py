@@ -29,7 +29,7 @@ import os, sys
 from milbench.cli import app
 from milbench.training.step import TrainingStep
 TrainingStep.__call__ = lambda *arguments: os._exit(0)
-app(["run", sys.argv[1], "--out", sys.argv[2]])
+app(["run", sys.argv[1], "--out", sys.argv[2], "--workers", "0"])
 """
 
 

@@ -8,6 +8,7 @@ import torch
 import plain
 from milbench import aggregators
 from milbench.aggregators import Bags
+from milbench.training.lanes import Lane
 from milbench.training.step import TrainingStep
 
 PATCHES = int(os.getenv("MILBENCH_PATCHES", "4000"))
@@ -29,7 +30,7 @@ def plain_step(name, bag, targets):
 
 def fast_step(name, bag, targets, precision):
     model = aggregators.build(name, dim=DIM, task="multilabel", outputs=LABELS, precision=precision).to(bag.device)
-    step = TrainingStep(model, weight_decay=1e-5, eager="")
+    step = TrainingStep(model, weight_decay=1e-5)
     return lambda: step([(Bags.of([bag]), targets[None])], lr=2e-4)
 
 
@@ -37,7 +38,6 @@ def fast_step(name, bag, targets, precision):
 @pytest.mark.parametrize("name", aggregators.names())
 def test_training_step(benchmark, name, form, device):
     bag, targets = torch.randn(PATCHES, DIM, device=device), torch.tensor([1.0, 0, 1], device=device)
-    step = plain_step(name, bag, targets) if form == "plain" else fast_step(name, bag, targets, form)
 
     def finished_step():
         step()
@@ -45,4 +45,7 @@ def test_training_step(benchmark, name, form, device):
             torch.cuda.synchronize()
 
     benchmark.group = f"{name}, {device}"
-    benchmark(finished_step)
+    with Lane(torch.device("cuda", 0) if device.type == "cuda" else device).entered():
+        step = plain_step(name, bag, targets) if form == "plain" else fast_step(name, bag, targets, form)
+        finished_step()
+        benchmark(finished_step)

@@ -11,8 +11,8 @@ import optuna  # noqa: F401 (so that no child spends its life on imports)
 import pandas as pd
 import torch
 
-import milbench
 from milbench.grid.execution import run
+from milbench.results import folder
 
 
 def durable_work(out):
@@ -33,31 +33,36 @@ def assert_nothing_repeated(out, epochs, runs):
     assert all(file.stat().st_mtime_ns == stamp for file, stamp in runs.items())
 
 
-def live(study, out, seconds=None):
-    """Whether it was killed."""
+def live(study, out, writes=None, delay=0.0):
+    """Run until `delay` after that many durable writes have begun. Returns how many did, and the exit status."""
+    reader, writer = os.pipe()
     if (child := os.fork()) == 0:
+        flush = folder._flush
+        folder._flush = lambda path: os.write(writer, b".") and flush(path)
         os._exit(len(run(study, out, device="cpu", workers=0, checkpoint_seconds=0, quiet=True).failures))
-    if seconds is not None:
-        time.sleep(seconds)
-        os.kill(child, signal.SIGKILL)
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert code in (0, -signal.SIGKILL)
-    return code != 0
+    os.close(writer)
+    with os.fdopen(reader, "rb", buffering=0) as pipe:
+        seen = 0
+        while seen != writes and pipe.read(1):
+            seen += 1
+        if writes is not None:
+            time.sleep(delay)
+            os.kill(child, signal.SIGKILL)
+        return seen, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def main(study, undisturbed, out, kills):
+    """Moments are drawn in writes, and not in seconds, so that they spread over the grid on any machine."""
     torch.set_num_threads(1)
-    milbench.run(study, undisturbed, device="cpu", workers=0, checkpoint_seconds=0, quiet=True)
-    started = time.perf_counter()
-    live(study, out.with_name("timed"))
-    chance, whole, epochs, runs = random.Random(0), time.perf_counter() - started, {}, {}
+    (writes, _), chance, epochs, runs = live(study, undisturbed), random.Random(0), {}, {}
     for _ in range(kills):
-        assert live(study, out, chance.uniform(0, 1.6 * whole / kills))
+        moment = chance.randint(0, 2 * writes // kills), chance.choice([0, chance.uniform(0, 0.01)])
+        assert live(study, out, *moment)[1] == -signal.SIGKILL
         found = durable_work(out)
         epochs, runs = found[0] | epochs, found[1] | runs
     assert epochs, "no kill came after a checkpoint"
     assert runs, "no kill came after a finished run"
-    live(study, out)
+    assert live(study, out)[1] == 0
     assert_nothing_repeated(out, epochs, runs)
 
 

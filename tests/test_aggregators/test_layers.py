@@ -1,5 +1,6 @@
 import pytest
 import torch
+from nystrom_attention.nystrom_attention import moore_penrose_iter_pinv
 from torch.nn import functional as F
 
 from milbench import aggregators
@@ -9,6 +10,7 @@ from milbench.aggregators.layers.basic import linear
 from milbench.aggregators.layers.dropout import dropout
 from milbench.aggregators.layers.embedding import ReluProjection
 from milbench.aggregators.layers.pooling import AttentionScores
+from milbench.aggregators.layers.pseudo_inverse import PseudoInverse
 from milbench.aggregators.models.qlabelmil_gcn import label_graph
 from support.models import assert_equivalent, gradients, jitter, small_model
 
@@ -81,3 +83,16 @@ def test_clam_subtypes_by_default_except_for_binary_tasks(task, subtyping):
 @pytest.mark.parametrize(("dim", "width"), [(1023, 256), (1024, 512)])
 def test_acmil_is_narrower_on_narrow_features(dim, width):
     assert aggregators.build("acmil", dim=dim, task="binary", outputs=2).aggregator.classifier.in_features == width
+
+
+@pytest.mark.parametrize("iterations", [0, 1, 6, 12])
+@pytest.mark.parametrize("repeats", [1, 9])
+def test_the_pseudo_inverse_is_the_librarys_even_with_equal_landmarks_folded(iterations, repeats):
+    which = torch.tensor([*range(7), *[7] * repeats])
+    queries, keys, values = torch.randn(3, 2, 3, 8, 4, dtype=torch.float64)
+    whole = (queries[:, :, which] @ keys[:, :, which].mT).softmax(-1)
+    expected = torch.cat([moore_penrose_iter_pinv(bag[None], iterations) for bag in whole])
+    counts = which.bincount().double()
+    inverse = PseudoInverse((queries @ keys.mT + counts.log()).softmax(-1), counts, iterations)
+    torch.testing.assert_close(inverse.times(values), (expected @ values[:, :, which])[:, :, :8])
+    torch.testing.assert_close(inverse.after(values.mT * counts), (values[:, :, which].mT @ expected)[..., :8] * counts)

@@ -119,7 +119,7 @@ def test_verify_passes_the_example():
 @pytest.mark.parametrize(
     ("fault", "complaint"),
     [
-        ("bag.topk(5, dim=0)", "(mine.py, line 17)"),
+        ("bag.topk(5, dim=0)", "(mine.py, line 18)"),
         ("bag = bag + torch.randn(())", "two predictions of one bag differ"),
         ("bag = bag + np.random.default_rng().random() * self.training", "under one torch seed"),
         ("bag = bag.detach()", "no gradient reaches the features"),

@@ -10,7 +10,6 @@ import psutil
 import pytest
 
 import milbench
-from milbench.grid import fitting
 from milbench.results import folder as storage
 from milbench.results.folder import RunId
 from milbench.results.status import RunState, seconds_left, status
@@ -18,7 +17,7 @@ from milbench.training.loop import Trainer
 from support import kills
 from support.cli import milbench as command
 from support.commands import finish, start, stored_bits, wait_until, write_study
-from support.plugins import EVERY_GENERATOR, write_plugin
+from support.plugins import EVERY_GENERATOR, IN_A_RUN, write_plugin
 from support.studies import run, study
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and fork")
@@ -54,15 +53,12 @@ def test_workers_signals_and_a_second_command_change_no_bit(cohort):
     gate, log = cohort / "gate", cohort / "log"
     hold = f"""
     self.steps += self.training
-    if self.training and self.steps == 6 * 36:
+    if self.training and self.steps == 6 * 36 and {IN_A_RUN}:
         print(os.getpid(), file=open({str(log)!r}, "a"), flush=True)
     while self.training and self.steps == 100 and not os.path.exists({str(gate)!r}):
         time.sleep(0.02)
     """
     plugin = write_plugin(cohort / "mine.py", forward=hold)
-    plugin.write_text(
-        plugin.read_text().replace("self.head =", "self.register_buffer('steps', torch.tensor(0)); self.head =")
-    )
     toml, out = write_study(cohort, ["mine", "acmil"], range(3), [plugin], extra=VARIED), cohort / "out"
     for sign, exit_status in (signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9):
         process = start(toml, out, "--workers", 2, "--checkpoint-seconds", 0)
@@ -141,9 +137,10 @@ def test_a_full_disk_at_any_write_stops_cleanly_and_loses_nothing(cohort, monkey
 
 
 def test_a_damaged_checkpoint_costs_only_time(cohort, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fitting.Trainer, "keep_best", lambda self: signal.default_int_handler(2, None))
-        milbench.run(study(cohort), cohort / "out", checkpoint_seconds=0, quiet=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "keep_best", lambda self: signal.default_int_handler(2, None))
+        with pytest.raises(KeyboardInterrupt):
+            milbench.run(study(cohort), cohort / "out", checkpoint_seconds=0, quiet=True)
     (checkpoint,) = (cohort / "out").glob("unfinished/*/checkpoint.pt")
     checkpoint.write_bytes(checkpoint.read_bytes()[:999])
     assert run(cohort).predictions.equals(run(cohort, "calm").predictions)

@@ -41,7 +41,7 @@ def test_run_prints_a_leaderboard_and_writes_the_tables(cohort):
     assert all(
         word in result.stdout for word in ["abmil", "AUROC", "ECE", "Train bags/s", "Parameters", "With one seed"]
     )
-    assert "left" in result.stderr
+    assert "[2/2]" in result.stderr
     columns = {
         "predictions": "aggregator backbone magnification seed fold part slide_id patient_id label target probability",
         "leaderboard": "aggregator backbone magnification part label metric value low high seeds slides patients",

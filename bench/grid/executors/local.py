@@ -1,24 +1,17 @@
 """Workers on this machine: one per GPU, or as many as its cores and memory allow."""
 
-import os
-import pickle
-import signal
 import socket
-import subprocess
-import sys
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import torch
 
 from milbench.aggregators.registry import registration
 from milbench.audit.inputs import FeatureSet
-from milbench.errors import InputError
-from milbench.grid.executors import process
+from milbench.audit.plugins import load_plugins
+from milbench.children import Child
+from milbench.errors import InputError, Problems
 from milbench.grid.plan import Plan
 from milbench.grid.speed import measure_alone
 from milbench.grid.worker import Worker
@@ -82,7 +75,7 @@ class _Pool:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._lock, self._stopping = plan, threading.Lock(), threading.Event()
-        self._children: list[subprocess.Popen[bytes]] = []
+        self._children: list[Child] = []
 
     def run(self, places: list[torch.device]) -> None:
         with ThreadPoolExecutor(len(places)) as supervisors:
@@ -93,50 +86,32 @@ class _Pool:
                 with self._lock:
                     self._stopping.set()
                 for child in self._children:
-                    child.kill()
+                    child.process.kill()
 
     def _supervise(self, device: torch.device) -> None:
         while (plan := self._plan.remaining()).runs:
-            with tempfile.TemporaryDirectory() as scratch:
-                child = self._run_child(plan, device, reason := Path(scratch, "reason"))
-                if child is None or child.returncode == 0:
+            with self._lock:
+                if self._stopping.is_set():
                     return
-                if child.returncode == process.STOPPED:
-                    raise InputError(reason.read_text())
+                self._children.append(child := Child(max(run.entry.training.threads or 1 for run in plan.runs)))
             # A signal to the whole command is no fault of the run, and may reach the worker first.
-            if self._stopping.wait(_SIGNAL_SECONDS):
+            if child.call(_work, plan, device) or self._stopping.wait(_SIGNAL_SECONDS):
                 return
-            if not self._record_death(plan, child) and len(plan.remaining().runs) == len(plan.runs):
-                raise InputError(f"A worker {_ending(child)} before it began a run. --workers 0 does without workers.")
-
-    def _run_child(self, plan: Plan, device: torch.device, reason: Path) -> subprocess.Popen[bytes] | None:
-        threads = str(max(run.entry.training.threads or 1 for run in plan.runs))
-        paths = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
-        settings = {"PYTHONPATH": paths, "OMP_NUM_THREADS": threads, "NUMBA_NUM_THREADS": threads}
-        command = [sys.executable, "-P", "-m", process.__name__, str(reason)]
-        with self._lock:
-            if self._stopping.is_set():
-                return None
-            self._children.append(child := subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | settings))
-        assert child.stdin
-        with suppress(BrokenPipeError), child.stdin:
-            pickle.dump((plan, device), child.stdin)
-            child.stdin.flush()
-            child.wait()
-        child.wait()
-        return child
-
-    def _record_death(self, plan: Plan, child: subprocess.Popen[bytes]) -> bool:
-        folder, owner = plan.folder, {"host": socket.gethostname(), "pid": child.pid}.items()
-        held = {work.name for work in Unfinished.all_in(folder) if owner <= work.progress().items()}
-        lost = [run for run in plan.remaining().runs if run.id.folder_name in held]
-        hint = " That is often for lack of memory: try fewer --workers, or max_patches."
-        for run in lost:
-            with folder.writing():
-                folder.write_failure(run.id, f"Its process {_ending(child)}.{hint * (child.returncode == -9)}", "")
-        return bool(lost)
+            if not _record_death(plan, child) and len(plan.remaining().runs) == len(plan.runs):
+                raise InputError(f"A worker {child.ending} before it began a run. --workers 0 does without workers.")
 
 
-def _ending(child: subprocess.Popen[bytes]) -> str:
-    code = child.returncode
-    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+def _work(plan: Plan, device: torch.device) -> None:
+    load_plugins(plan.plugins, Problems())
+    Worker(plan, device).work()
+
+
+def _record_death(plan: Plan, child: Child) -> bool:
+    folder, owner = plan.folder, {"host": socket.gethostname(), "pid": child.process.pid}.items()
+    held = {work.name for work in Unfinished.all_in(folder) if owner <= work.progress().items()}
+    lost = [run for run in plan.remaining().runs if run.id.folder_name in held]
+    hint = " That is often for lack of memory: try fewer --workers, or max_patches."
+    for run in lost:
+        with folder.writing():
+            folder.write_failure(run.id, f"Its process {child.ending}.{hint * child.was_killed}", "")
+    return bool(lost)

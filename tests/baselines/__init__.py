@@ -1,0 +1,1 @@
+"""The training loops that milbench is timed against. They share no code with it."""

@@ -100,7 +100,7 @@ def careful(name, folder, dim, device):
 
 
 def peer(name, folder, dim, device):
-    """torchmil, at milbench's default sizes."""
+    """torchmil, at milbench's default sizes. Its CLAM has the SVM instance loss, since its other one raises an error."""
     from tensordict import TensorDict
     from torchmil import models
     from torchmil.utils import Trainer
@@ -113,9 +113,7 @@ def peer(name, folder, dim, device):
         tokens = nn.Sequential(nn.Linear(dim, 512), nn.ReLU(), nn.Dropout(0.25))
         return {
             "abmil": lambda: models.ABMIL((dim,), 256, gated=True, feat_ext=tokens),
-            "clam-sb": lambda: models.CLAM_SB(
-                (dim,), 256, k_sample=8, gated=True, inst_loss_name="BCEWithLogitsLoss", feat_ext=tokens
-            ),
+            "clam-sb": lambda: models.CLAM_SB((dim,), 256, k_sample=8, gated=True, feat_ext=tokens),
             "dsmil": lambda: models.DSMIL((dim,), 128, nonlinear_q=True),
             "transmil": lambda: models.TransMIL((dim,), 512, n_heads=8, n_landmarks=256, dropout=0.1),
         }[name]()

@@ -1,4 +1,4 @@
-"""Growth with bag and cohort size, a cohort beyond the memory, a grid of 2,000 runs, and a GPU's memory and roofline."""
+"""Growth with bag and cohort size, a cohort beyond the memory, 2,000 runs, and a GPU's memory and roofline."""
 
 import resource
 import subprocess
@@ -50,7 +50,8 @@ def test_a_grid_of_2000_runs(benchmark, figures, tmp_path):
     """10 aggregators × 4 feature sets × 5 folds × 10 seeds."""
     folder, out = write_bags(tmp_path / "bags", [4] * 200, 8), tmp_path / "out"
     (study := folder / "study.toml").write_text(
-        'data = { labels = "labels.csv", targets = "label" }\nsplit.folds = 5\ntrain = { epochs = 1, accumulate = 128 }\n'
+        'data = { labels = "labels.csv", targets = "label" }\nsplit.folds = 5\n'
+        "train = { epochs = 1, accumulate = 128 }\n"
         f"grid = {{ aggregators = {[f'm{index}' for index in range(10)]}, seeds = {list(range(10))} }}\n"
         + "".join(f'[[features]]\npath = "features"\nbackbone = "b{index}"\n' for index in range(4))
         + "".join(f'[aggregators.m{index}]\nmodel = "mean"\nwidth = {4 + index}\n' for index in range(10))

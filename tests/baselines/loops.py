@@ -100,7 +100,7 @@ def careful(name, folder, dim, device):
 
 
 def peer(name, folder, dim, device):
-    """torchmil, at milbench's default sizes. Its CLAM has the SVM instance loss, since its other one raises an error."""
+    """torchmil, at milbench's default sizes. Its CLAM has the SVM instance loss: its other one raises an error."""
     from tensordict import TensorDict
     from torchmil import models
     from torchmil.utils import Trainer

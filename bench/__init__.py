@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from milbench.errors import InputError as InputError
     from milbench.grid.checking import check as check
     from milbench.grid.execution import run as run
+    from milbench.inference.extraction import extract as extract
+    from milbench.inference.heatmaps import heatmap as heatmap
+    from milbench.inference.prediction import predict as predict
     from milbench.results.questions import compare as compare
     from milbench.results.questions import delong as delong
     from milbench.results.questions import leaderboard as leaderboard
@@ -24,7 +27,10 @@ _HOMES = {
     "check": "grid.checking",
     "compare": "results.questions",
     "delong": "results.questions",
+    "extract": "inference.extraction",
+    "heatmap": "inference.heatmaps",
     "leaderboard": "results.questions",
+    "predict": "inference.prediction",
     "rank": "results.questions",
     "verdict": "results.questions",
     "report": "results.report",
@@ -37,7 +43,10 @@ __all__ = [
     "check",
     "compare",
     "delong",
+    "extract",
+    "heatmap",
     "leaderboard",
+    "predict",
     "rank",
     "report",
     "run",

@@ -71,6 +71,11 @@ def write_study(
     return "\n".join([*notes, f"Wrote {out}. Review it, then: milbench run {out}"])
 
 
+def feature_blocks(sources: Sequence[discovery.FeatureSource], folder: Path) -> str:
+    """[[features]] blocks for a study file in `folder`."""
+    return "\n".join(line for source in sources for line in _Writer(folder).features(source))
+
+
 class _Writer:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()

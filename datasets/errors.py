@@ -9,6 +9,23 @@ class DataError(ValueError):
     """A table, split or feature file that cannot be used. The message names the file and the remedy."""
 
 
+@contextmanager
+def slides_extra() -> Iterator[None]:
+    """Around the imports that an installation without the extra lacks."""
+    try:
+        yield
+    except ImportError as error:
+        raise DataError(
+            f"Reading slides and annotations needs {error.name or 'a package'}, which cannot be imported. In your "
+            'clone of milbench, run: pip install ".[slides]"'
+        ) from None
+
+
+def first_sentence(error: BaseException) -> str:
+    """A library's complaint, short enough to quote."""
+    return " ".join(str(error).partition(". ")[0].split())[:300].rstrip(".") or type(error).__name__
+
+
 def some(items: Sequence[str], limit: int = 20, separator: str = ", ") -> str:
     """Join the first few items and count the rest."""
     rest = f"{separator}and {len(items) - limit} more" if len(items) > limit else ""

@@ -10,6 +10,7 @@ from milbench.datasets.tables import Table, cell_key, header_key
 _KNOWN_SUFFIXES = re.compile(
     r"(?<=.)(\.(svs|tiff?|ndpi|mrxs|scn|vms|vmu|bif|czi|dcm|isyntax|h5|hdf5|pt|pth|npy|npz|safetensors|csv))+$", re.I
 )
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 SLIDE_COLUMNS = (
     "slide_id",
     "slide",

@@ -1,7 +1,7 @@
 """One data set's predictions, scored once for every table and figure."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from milbench.reports.localisation import chance_note, localisation_scores
 from milbench.reports.operating_points import Readings
 from milbench.reports.panels import Panel, panels_of
 from milbench.reports.predictions import AXES, MACRO, PredictionsError, as_text, checked, codes
 from milbench.reports.scoring import Bootstrap, Entrant, Score, score
 from milbench.reports.stats.inference import patient_weights
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS, LOCALISATION, METRICS
 
 MAX_RESAMPLES = 20_000
 MAX_SUBGROUPS = 200
@@ -30,8 +31,8 @@ class Options:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if unknown := [name for name in self.metrics or () if name not in METRICS]:
-            raise PredictionsError(f"Unknown metric {unknown[0]!r}. Choose from: {', '.join(METRICS)}.")
+        if unknown := [name for name in self.metrics or () if name not in ALL_METRICS]:
+            raise PredictionsError(f"Unknown metric {unknown[0]!r}. Choose from: {', '.join(ALL_METRICS)}.")
         if self.level not in ("slide", "patient"):
             raise PredictionsError(f"Unknown level {self.level!r}. Choose slide or patient.")
         if not 2 <= self.resamples <= MAX_RESAMPLES:
@@ -39,8 +40,18 @@ class Options:
 
 
 class Analysis:
-    def __init__(self, predictions: pd.DataFrame, options: Options, roster: Sequence[Mapping[Any, str]] = ()) -> None:
-        """`roster` names aggregators and settings that belong in the tables even if they have no predictions."""
+    def __init__(
+        self,
+        predictions: pd.DataFrame,
+        options: Options,
+        roster: Sequence[Mapping[Any, str]] = (),
+        localisation: pd.DataFrame | None = None,
+    ) -> None:
+        """`roster` names aggregators and settings that belong in the tables even if they have no predictions.
+
+        `localisation` has the scores of each run's attention, per slide and label.
+        """
+        self._localisation = localisation if localisation is not None and len(localisation) else None
         self.options, self.table, self._roster = options, checked(predictions), roster
         panels = [panel.by_patient() if options.level == "patient" else panel for panel in panels_of(self.table)]
         validation = {_place(panel.key): panel for panel in panels if panel.key["part"] == "val"}
@@ -99,7 +110,25 @@ class Analysis:
         return found
 
     def _score(self, readings: Readings, names: Sequence[str], only: np.ndarray | bool = True) -> Entrant:
-        return score(readings, names, self._bootstraps[readings.panel.key["part"]], only)
+        panel, bootstrap = readings.panel, self._bootstraps[readings.panel.key["part"]]
+        entrant = score(readings, [name for name in names if name in METRICS], bootstrap, only)
+        if not (located := [name for name in names if name in LOCALISATION]):
+            return entrant
+        scores = {(label, name): Score() for name in located for label in (MACRO, *panel.labels)}
+        if (slides := self._located.get((*_place(panel.key), panel.key["part"]))) is not None:
+            scores |= localisation_scores(panel, slides, located, bootstrap, only)
+        return replace(entrant, scores=entrant.scores | scores)
+
+    @cached_property
+    def _located(self) -> dict[Any, pd.DataFrame]:
+        """Each panel's localisation scores, in the codes of the predictions."""
+        assert self._localisation is not None
+        slides, unit = self._localisation, f"{self.options.level}_id"
+        slides = slides.assign(**{column: as_text(slides[column]) for column in (*AXES, "part", "seed", "label")})
+        fold, case = (
+            self.table[key].cat.categories.get_indexer(pd.Index(as_text(slides[key]))) for key in ("fold", unit)
+        )
+        return dict(iter(slides.assign(fold=fold, case=case).groupby([*AXES, "part"], observed=True)))
 
     @cached_property
     def _bootstraps(self) -> dict[str, Bootstrap]:
@@ -112,13 +141,18 @@ class Analysis:
         return bootstraps
 
     def _choose_metrics(self, panels: list[Panel], *, has_validation: bool) -> list[str]:
-        names, lacking = list(self.options.metrics or METRICS), {}
+        names, lacking = list(self.options.metrics or (METRICS if self._localisation is None else ALL_METRICS)), {}
+        located = [name for name in names if name in LOCALISATION]
+        if self._localisation is None:
+            lacking["a results folder whose study has a [localisation] section"] = located
+        elif located:
+            self.notes.append(chance_note(self._localisation))
         if not all(panel.positive_is_known for panel in panels):
-            asymmetric = [name for name in names if METRICS[name].needs_positive_class]
+            asymmetric = [name for name in names if ALL_METRICS[name].needs_positive_class]
             lacking['the positive class. Set positive = "..." under [data] and run the study again'] = asymmetric
         if panels and not has_validation:
-            lacking["validation predictions"] = [name for name in names if METRICS[name].reads == "recalibrated"]
-            if any(METRICS[name].reads == "thresholded" for name in names):
+            lacking["validation predictions"] = [name for name in names if ALL_METRICS[name].reads == "recalibrated"]
+            if any(ALL_METRICS[name].reads == "thresholded" for name in names):
                 self.notes.append("There are no validation predictions, so every threshold is 0.5.")
         for need, missing in lacking.items():
             if missing:

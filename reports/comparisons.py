@@ -15,7 +15,7 @@ from milbench.reports.predictions import AXES, PredictionsError
 from milbench.reports.scoring import MIN_CLASS_PATIENTS, Entrant, Score, pool
 from milbench.reports.stats.delong import delong
 from milbench.reports.stats.inference import estimate, holm
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS
 
 ALL = "all"
 """Stands for the mean over every setting."""
@@ -55,7 +55,7 @@ class Contest:
                 "seeds_b": len(second.seeds),
             }
             if ours.has_interval and theirs.has_interval:
-                gap, widest = estimate(ours.mean, minus=theirs.mean), METRICS[metric].highest
+                gap, widest = estimate(ours.mean, minus=theirs.mean), ALL_METRICS[metric].highest
                 # Between two scores at the ceiling, the bootstrap sees less doubt than there is.
                 if ours.resolution:
                     gap = gap.no_finer_than(min(row["value_a"], row["value_b"]) - (1 - ours.resolution))

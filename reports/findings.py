@@ -1,5 +1,6 @@
 """Everything that a report says about one data set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 from milbench.reports.analysis import Analysis
 from milbench.reports.comparisons import Contest, comparisons, contests
 from milbench.reports.leaderboard import COSTS, leaderboard
+from milbench.reports.maps import Exhibit
 from milbench.reports.predictions import AXES
 
 
@@ -24,6 +26,9 @@ class Provenance:
     cohort: pd.DataFrame | None = None
     """slide_id, patient_id, label and target, for training slides too."""
     notes: list[str] = field(default_factory=list)
+    localisation: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The scores of each run's attention, per slide and label."""
+    gallery: Sequence[Exhibit] = ()
 
 
 @dataclass(frozen=True)

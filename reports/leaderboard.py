@@ -10,7 +10,7 @@ from milbench.reports.comparisons import Contest
 from milbench.reports.predictions import AXES
 from milbench.reports.scoring import Entrant, Score
 from milbench.reports.stats.inference import ALPHA
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS
 
 _RESULTS = [
     *["value", "low", "high", "seeds", "folds", "slides", "patients", "labels_covered"],
@@ -56,7 +56,7 @@ def _ranked_rows(contest: Contest) -> Iterator[dict[str, Any]]:
     """A rank can be anything that Holm's tests do not rule out, so all of a family's ranges hold together."""
     for (label, metric), pairs in contest.pairs.items():
         rows = {name: _standing(entrant, label, metric) for name, entrant in contest.entrants.items()}
-        sign = 1 if METRICS[metric].higher_is_better else -1
+        sign = 1 if ALL_METRICS[metric].higher_is_better else -1
         merit = {name: round(sign * row["value"], 12) for name, row in rows.items() if not np.isnan(row["value"])}
         beats = {
             (pair["a"], pair["b"]) if sign * pair["difference"] > 0 else (pair["b"], pair["a"])

@@ -11,7 +11,7 @@ from milbench.reports.panels import Codes, Panel
 from milbench.reports.predictions import MACRO
 from milbench.reports.stats import metrics
 from milbench.reports.stats.inference import SeedMean, auroc_resolution, estimate, proportion_resolution
-from milbench.reports.stats.metrics import METRICS, Floats
+from milbench.reports.stats.metrics import ALL_METRICS, METRICS, Floats
 
 MIN_CLASS_PATIENTS = 5
 _WEIGHTS_AT_ONCE = 4_000_000
@@ -43,8 +43,8 @@ class Score:
     def interval(self, metric: str) -> tuple[float, float]:
         if not self.has_interval:
             return np.nan, np.nan
-        low, high = estimate(self.mean).metric_interval(METRICS[metric], self.resolution)
-        return max(low - self.mean.noise_floor * (METRICS[metric].function is metrics.ece), 0), high
+        low, high = estimate(self.mean).metric_interval(ALL_METRICS[metric], self.resolution)
+        return max(low - self.mean.noise_floor * (ALL_METRICS[metric].function is metrics.ece), 0), high
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def score(readings: Readings, names: Sequence[str], bootstrap: Bootstrap, only: 
         resolutions = _resolutions(*_class_sizes(panel, known, label), counts.patients)
         for index, name in enumerate(names):
             own = replace(counts, resolution=resolutions.get(name, 0))
-            scores[title, name] = _mean_over_folds(own, [fold[index] for fold in per_fold])
+            scores[title, name] = mean_over_folds(own, [fold[index] for fold in per_fold])
     macro = {(MACRO, name): _macro(name, scores, panel, known, bootstrap) for name in names}
     return Entrant(panel.key, panel.seeds, macro | scores, panel)
 
@@ -142,7 +142,7 @@ def _resolutions(positives: int, negatives: int, patients: int) -> dict[str, flo
     }
 
 
-def _mean_over_folds(counts: Score, per_fold: list[Floats]) -> Score:
+def mean_over_folds(counts: Score, per_fold: list[Floats]) -> Score:
     defined = [draws for draws in per_fold if np.isfinite(draws[:, 0]).all()]
     return replace(counts, draws=np.mean(defined, axis=0), folds=len(defined)) if defined else counts
 
@@ -159,7 +159,7 @@ def _macro(
     parts = 1 if panel.single_label and name == "accuracy" else len(covered)
     counts = replace(counts, resolution=max(own[label].resolution for label in covered) / parts)
     if panel.single_label and name in ("accuracy", "balanced_accuracy", "log_loss"):
-        return _mean_over_folds(counts, bootstrap.by_fold(panel, known[0], partial(_over_classes, name, panel)))
+        return mean_over_folds(counts, bootstrap.by_fold(panel, known[0], partial(_over_classes, name, panel)))
     draws = np.mean([own[label].draws for label in covered], axis=0)
     return replace(counts, draws=draws, folds=max(each.folds for each in own))
 

@@ -1,7 +1,7 @@
 """The audit: everything that a study names, read and checked, with all problems reported at once."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import xxhash
 
 from milbench.audit.cohorts import MAIN, LoadedCohort, load_cohort, store_opener
 from milbench.audit.entries import Entry, resolve_entries
+from milbench.audit.marks import MarkReader, Marks
 from milbench.audit.splitting import Splits, make_splits
 from milbench.datasets import profile
 from milbench.datasets.cohort import Cohort
@@ -19,7 +20,7 @@ from milbench.datasets.features.checks import refuse_copies, refuse_labels_in_fe
 from milbench.datasets.features.store import Store, Tracker
 from milbench.datasets.selection import LeftOut
 from milbench.datasets.splits.split import Split
-from milbench.errors import InputError, Problems
+from milbench.errors import InputError, Problems, as_input_error
 from milbench.reports.predictions import MACRO
 from milbench.study import Features, Study
 
@@ -63,6 +64,8 @@ class Inputs:
     """A row per slide and a column per fold, in a layout that `files` under [split] reads."""
     left_out: LeftOut
     notes: list[str]
+    marks: list[dict[str, Marks]] = field(default_factory=list)
+    """With [localisation]: for each feature set and cohort, the tiles that show each label."""
 
 
 def read_inputs(study: Study, cache: Path | None, track: Tracker = iter) -> Inputs:
@@ -85,13 +88,50 @@ def read_inputs(study: Study, cache: Path | None, track: Tracker = iter) -> Inpu
         FeatureSet(block, {name: each.stores[index] for name, each in loaded.items()}, members)
         for index, block in enumerate(study.features)
     ]
+    with as_input_error(DataError):
+        marks, unmarked = _read_marks(study, loaded)
     left_out = splits.left_out | {slide: why for each in cohorts.values() for slide, why in each.left_out.items()}
     cohort = cohorts.pop(MAIN)
     notes = [*cohort.notes, *splits.notes, *_left_out_notes(left_out)]
     notes += [f"External cohort {name}: {note}" for name, each in cohorts.items() for note in each.notes]
-    warnings = profile.rare_labels(cohort, folds) + profile.telling_sites(main.cohort, study.split.group)
+    warnings = unmarked + profile.rare_labels(cohort, folds) + profile.telling_sites(main.cohort, study.split.group)
     notes += [WARNING + warning for warning in warnings]
-    return Inputs(entries, cohort, folds, cohorts, feature_sets, _split_table(main.cohort, splits), left_out, notes)
+    split_table = _split_table(main.cohort, splits)
+    return Inputs(entries, cohort, folds, cohorts, feature_sets, split_table, left_out, notes, marks)
+
+
+def _read_marks(study: Study, loaded: dict[str, LoadedCohort]) -> tuple[list[dict[str, Marks]], list[str]]:
+    """The marks, and warnings about the positive slides that localisation cannot be scored on."""
+    if study.localisation is None:
+        return [], []
+    slides = [slide for each in loaded.values() for slide in each.cohort.slides]
+    targets = loaded[MAIN].cohort.targets
+    reader = MarkReader(study.localisation, targets, slides)
+    marks = [
+        {
+            name: reader.read(block.external.get(name, block.path)[0], each.stores[index][0])
+            for name, each in loaded.items()
+        }
+        for index, block in enumerate(study.features)
+    ]
+    warnings, any_scored = [], False
+    for label, output in enumerate(targets.reported):
+        scored = [
+            all(own[name].of(each.cohort.slides[row], label) is not None for own in marks)
+            for name, each in loaded.items()
+            for row in np.flatnonzero(each.cohort.targets.values[:, output] == 1)
+        ]
+        any_scored |= any(scored)
+        if not all(scored):
+            warnings.append(f"{scored.count(False)} of the {len(scored)} with {targets.names[output]}")
+    if not any_scored:
+        source = study.localisation.annotations or study.localisation.patch_labels or "the feature files' patch_labels"
+        raise InputError(
+            f"{study.origin}: no positive slide has both marked and unmarked tiles in every setting, going by "
+            f"{source}. Name annotations in level-0 pixels, or patch_labels, under [localisation], or remove it."
+        )
+    cause = "Localisation leaves out the slides whose tiles are not annotated, or all are"
+    return marks, [f"{cause}: {'; '.join(warnings)}."] if warnings else []
 
 
 def _check_cohorts(loaded: dict[str, LoadedCohort], problems: Problems) -> None:

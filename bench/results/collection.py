@@ -92,6 +92,8 @@ def _merged(first: Collection, second: Collection) -> Collection:
         curves=pd.concat([one.curves, renamed(two.curves)], ignore_index=True),
         cohort=two.cohort if one.cohort is None else one.cohort,
         notes=list(dict.fromkeys(one.notes + two.notes)),
+        localisation=pd.concat([one.localisation, renamed(two.localisation)], ignore_index=True),
+        gallery=one.gallery or two.gallery,
     )
     predictions = concatenate([tables[0], renamed(tables[1])])
     return Collection(first.name, first.origin + second.origin, predictions, provenance, first.tables or second.tables)

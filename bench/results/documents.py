@@ -6,7 +6,7 @@ import pandas as pd
 
 from milbench.reports.findings import Findings
 from milbench.reports.predictions import MACRO, PredictionsError
-from milbench.reports.render import canvas, figures, markup, methods, page, paper
+from milbench.reports.render import canvas, figures, heatmaps, markup, methods, page, paper
 from milbench.reports.score_tables import score_matrix
 from milbench.reports.stats.friedman import friedman
 from milbench.results.folder import PAGE, file_safe
@@ -34,6 +34,10 @@ def documents(datasets: Sequence[Findings], figure_format: str) -> Iterator[File
                 pictures[each.name].append(page.Picture(drawing.setting, drawing.kind, drawing.caption, svg))
                 saved = svg if figure_format == "svg" else canvas.export(drawing.figure, figure_format)
                 yield f"{stems.make('figures', *prefix, drawing.kind, drawing.setting)}.{figure_format}", saved
+            for exhibit in each.provenance.gallery:
+                caption = f"Slide {exhibit.scene.slide}, positive for {exhibit.label} ({exhibit.setting})."
+                jpeg = canvas.export(heatmaps.gallery_row(exhibit), "jpeg")
+                pictures[each.name].append(page.Picture(exhibit.setting, page.GALLERY, caption, jpeg, "jpeg"))
     layout = paper.by_dataset(datasets)
     yield from _in_every_format(stems.make("tables", "datasets"), layout)
     across = (layout, _across(datasets)) if len(datasets) > 1 else None

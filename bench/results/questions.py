@@ -19,7 +19,7 @@ from milbench.reports.render import verdict as verdicts
 from milbench.reports.render.spreadsheet import unescape
 from milbench.reports.score_tables import score_matrix
 from milbench.reports.stats.friedman import Ranking, friedman
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS
 from milbench.results.collection import collect, listed
 from milbench.results.sources import Collection, Source
 from milbench.results.subgroups import with_column
@@ -118,9 +118,9 @@ def rank(scores: Sources, metric: str = "auroc", label: str = MACRO, *, lower_is
             if len(datasets) == 1:
                 raise InputError("Ranking needs several data sets. On one, use `milbench compare`.")
             table = stacked(datasets, [each.headline[each.headline["part"] == "test"] for each in datasets])
-    if metric not in METRICS and "metric" not in (str(title).casefold() for title in table):
+    if metric not in ALL_METRICS and "metric" not in (str(title).casefold() for title in table):
         raise InputError(f"Unknown metric {metric!r}. Leave it out; for a table of errors, add --lower-is-better.")
-    higher_is_better = not lower_is_better and (metric not in METRICS or METRICS[metric].higher_is_better)
+    higher_is_better = not lower_is_better and (metric not in ALL_METRICS or ALL_METRICS[metric].higher_is_better)
     origin = f"{scores[0]}: " if len(scores) == 1 and not isinstance(scores[0], pd.DataFrame) else ""
     with as_input_error(PredictionsError, prefix=origin):
         return friedman(score_matrix(table, metric, label), higher_is_better=higher_is_better)
@@ -160,7 +160,9 @@ def _score_table(source: Source) -> pd.DataFrame | None:
 
 def _findings(found: Collection, options: Options, by: str | None, labels: str | Path | None) -> Findings:
     roster = found.provenance.runs[AXES].drop_duplicates().astype(str).to_dict("records")
-    analysis = Analysis(with_column(found, by, labels) if by else found.predictions, options, roster)
+    analysis = Analysis(
+        with_column(found, by, labels) if by else found.predictions, options, roster, found.provenance.localisation
+    )
     return Findings(found.name, analysis, found.provenance, by)
 
 

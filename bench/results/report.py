@@ -74,10 +74,13 @@ def report(
             for name in ("leaderboard", "overall", "comparisons", "subgroups")
         }
         tables["runs"] = stacked(datasets, [each.provenance.runs for each in datasets])
+        located = stacked(datasets, [each.provenance.localisation for each in datasets])
         tables["predictions"] = concatenate([_predictions(each, named=len(datasets) > 1) for each in datasets])
         always = ("predictions", "leaderboard", "comparisons")
         files: Iterator[tuple[str, pd.DataFrame | bytes]] = (
-            (f"{name}.csv", table) for name, table in tables.items() if len(table) or name in always
+            (f"{name}.csv", table)
+            for name, table in (tables | {"localisation": located}).items()
+            if len(table) or name in always
         )
         if not tables_only:
             from milbench.results.documents import documents  # Matplotlib is slow to import.

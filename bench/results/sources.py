@@ -15,6 +15,7 @@ from milbench.errors import InputError, as_input_error
 from milbench.reports.findings import Provenance
 from milbench.reports.predictions import AXES, OPTIONAL, REQUIRED, as_text
 from milbench.reports.render.spreadsheet import unescape
+from milbench.results.attention import AttentionFiles
 from milbench.results.folder import ResultsFolder, RunId
 
 Source = pd.DataFrame | str | PathLike[str]
@@ -75,18 +76,33 @@ def _from_folder(folder: ResultsFolder) -> Collection:
     predictions = _labelled(*folder.read_predictions(usable), usable).reindex(columns=[*RUN_KEY, *_STORED])
     if not all(record["positive_is_known"] for record in records.values()):
         predictions["positive_is_known"] = False
+    attention = AttentionFiles(folder)
     provenance = Provenance(
         runs=runs,
         records=list(records.values()),
         curves=_labelled(*folder.read_curves(usable), usable),
         cohort=folder.read_cohort(),
         notes=manifest.notes,
+        localisation=_localisation(attention, usable),
+        gallery=attention.read_gallery([run.digest for run in records]),
     )
     tables = [
         Roster(labels=folder.path.resolve() / each["path"], slide=each["slide"], patient=each["patient"])
         for each in manifest.tables
     ]
     return Collection(folder.path.resolve().name, f"{folder.path}: ", predictions, provenance, tables)
+
+
+def _localisation(files: AttentionFiles, runs: list[RunId]) -> pd.DataFrame:
+    """An aggregator gets scores in a setting only if all its runs there were scored, so that they can be compared."""
+    stored = [(files.read_scores(name), digests) for name, digests in files.read_index().localisation.items()]
+    tables = [table for table, _ in stored if table is not None and len(table)]
+    if not tables or not runs:
+        return pd.DataFrame()
+    keys = pd.DataFrame(map(asdict, runs)).rename(columns={"digest": "run"})
+    scored = keys["run"].isin({digest for table, digests in stored if table is not None for digest in digests})
+    complete = keys[scored.groupby([keys[axis] for axis in AXES]).transform("all")]
+    return complete.merge(pd.concat(tables), on="run").drop(columns="run")
 
 
 def _labelled(table: pd.DataFrame, lengths: list[int], runs: list[RunId]) -> pd.DataFrame:

@@ -1,7 +1,34 @@
 """The [localisation] section."""
 
-from milbench.study.fields import Section
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from milbench.study.fields import Location, OneOrMore, Section, Text
 
 
 class Localisation(Section):
-    """Where the patch labels or annotations are that attention is scored against."""
+    """Where the patch labels or annotations are that attention is scored against.
+
+    Without either path, the patch labels are read from the feature files.
+    """
+
+    annotations: Location | None = None
+    patch_labels: Location | None = None
+    classes: dict[str, OneOrMore[Text]] = {}
+    """The annotation classes that show each label, if they are not named like it."""
+    holes: OneOrMore[Text] | None = None
+    """Classes that are cut out of the others."""
+    min_overlap: Annotated[float, Field(ge=0, le=1)] = 0
+    microns_per_pixel: Annotated[float, Field(gt=0)] | None = None
+    """Of level 0, for features whose coordinates are in microns."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.annotations and self.patch_labels:
+            raise ValueError("annotations and patch_labels exclude each other. Keep one")
+        if not self.annotations and (self.classes or self.holes or self.min_overlap or self.microns_per_pixel):
+            raise ValueError(
+                "classes, holes, min_overlap and microns_per_pixel need annotations. Add it or remove them"
+            )
+        return self

@@ -26,6 +26,22 @@ class Bag:
     coords: NDArray[np.float64] | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a feature file says of how it was made."""
+
+    encoder: str | None = None
+    magnification: float | None = None
+    tile_size: float | None = None
+    """In the unit of the coordinates."""
+    margin: float = 0
+    """How far a concentric tile reaches past its twin at the highest magnification."""
+    in_microns: bool = False
+    centred: bool = False
+    """The coordinates are the tiles' centres, not their top left corners."""
+    slide_size: tuple[int, int] | None = None
+
+
 @dataclass(frozen=True)
 class BagRef:
     """The one interface of all layouts: a bag that has been found but not read."""
@@ -36,6 +52,10 @@ class BagRef:
     """Changes whenever the bag does."""
     load: Callable[[], Contents]
     size: int = 0
+    origin: Callable[[], Origin] = Origin
+    """Call it once `read` has succeeded."""
+    file: str | None = None
+    """The file that holds this bag alone."""
 
     def read(self) -> Bag:
         try:

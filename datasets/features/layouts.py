@@ -11,9 +11,10 @@ import numpy as np
 import xxhash
 
 from milbench.datasets.errors import DataError, near_match
-from milbench.datasets.features.bag import BagRef, Contents
+from milbench.datasets.features.bag import BagRef, Contents, Origin
 from milbench.datasets.features.files import READERS, as_array, read_coords, read_h5
-from milbench.datasets.identifiers import slide_name
+from milbench.datasets.features.origin import read_origin
+from milbench.datasets.identifiers import PICTURE_SUFFIXES, slide_name
 from milbench.datasets.tables.delimited import reading
 from milbench.datasets.tables.numeric import read_instances
 
@@ -28,13 +29,16 @@ def describe(source: Source) -> str:
     return str(source) if isinstance(source, Path) else "The bags in memory"
 
 
-def list_bags(source: Source) -> list[tuple[str, BagRef]]:
+def list_bags(source: Source, *, single: bool = False) -> list[tuple[str, BagRef]]:
+    """With `single`, the source may also be the file of one bag."""
     if not isinstance(source, Path):
         return list(_in_memory(source))
     if source.is_dir():
         found = list(_in_folder(source))
     elif not source.exists():
         raise DataError(f"{source} does not exist. Check path under [[features]].")
+    elif single and _is_one_bag(source):
+        found = list(_in_files(source.parent, [source.name], {each.name for each in source.parent.iterdir()}))
     else:
         with reading(source):
             found = list(
@@ -48,16 +52,20 @@ def list_bags(source: Source) -> list[tuple[str, BagRef]]:
     return found
 
 
-def find_bags(source: Source, slides: Sequence[str]) -> tuple[dict[str, BagRef], dict[str, str]]:
+def find_bags(
+    source: Source, slides: Sequence[str], *, single: bool = False
+) -> tuple[dict[str, BagRef], dict[str, str]]:
     """Each slide's bag, and what is wrong for those that have none."""
     bags: defaultdict[str, list[tuple[str, BagRef]]] = defaultdict(list)
-    for path, bag in list_bags(source):
+    for path, bag in list_bags(source, single=single):
         for name in {slide_name(path), slide_name(path.rpartition("/")[2])}:
             bags[name.casefold()].append((name, bag))
     unclaimed = {each[0][0] for key, each in bags.items() if "/" not in key} - set(slides)
     found, missing, doubled = {}, dict[str, str](), []
     for slide in slides:
         candidates = bags.get(slide.casefold()) or bags.get(slide.replace("\\", "/").rpartition("/")[2].casefold(), [])
+        if not candidates and slide.lower().endswith(PICTURE_SUFFIXES):
+            candidates = bags.get(slide.rpartition(".")[0].casefold(), [])
         candidates = [each for each in candidates if each[0] == slide] or candidates
         if len(candidates) == 1:
             found[slide] = candidates[0][1]
@@ -74,7 +82,7 @@ def find_bags(source: Source, slides: Sequence[str]) -> tuple[dict[str, BagRef],
     return found, missing
 
 
-def _stamp(path: str | Path) -> tuple[str, int]:
+def file_stamp(path: str | Path) -> tuple[str, int]:
     """ctime also notices a copy that preserves the modification time."""
     try:
         stat = os.stat(path)  # noqa: PTH116 (called for every file at every start)
@@ -99,23 +107,34 @@ def _in_folder(folder: Path) -> Listed:
             children.clear()
             continue
         visited.add(real)
-        prefix, siblings = "".join(f"{part}/" for part in here.relative_to(root).parts), set(names)
-        coords_folder = next(
-            (each.with_name("coords") for each in (real, *real.parents[:1]) if each.name == "features"), None
-        )
-        for name in names:
-            stem, dot, suffix = name.rpartition(".")
-            if f"{dot}{suffix}".lower() not in READERS or name.startswith("._") or name.endswith(_SLIDEFLOW_INDEXES):
-                continue
-            path, sidecars = (
-                f"{parent}{os.sep}{name}",
-                [here / f"{stem}{end}" for end in _SLIDEFLOW_INDEXES if stem + end in siblings],
-            )
-            if coords_folder and suffix == "npy" and (coords_folder / name).exists():
-                sidecars.append(coords_folder / name)
-            stamp, size = _stamp(path)
-            stamp += "".join(f" {_stamp(sidecar)[0]}" for sidecar in sidecars[:1])
-            yield prefix + name, BagRef(path, stamp, partial(_read_file, path, *sidecars[:1]), size)
+        prefix = "".join(f"{part}/" for part in here.relative_to(root).parts)
+        yield from ((prefix + name, bag) for name, bag in _in_files(here, names, set(names)))
+
+
+def _in_files(folder: Path, names: Sequence[str], siblings: set[str]) -> Listed:
+    real = folder.resolve()
+    coords_folder = next(
+        (each.with_name("coords") for each in (real, *real.parents[:1]) if each.name == "features"), None
+    )
+    for name in names:
+        stem, dot, suffix = name.rpartition(".")
+        if f"{dot}{suffix}".lower() not in READERS or name.startswith("._") or name.endswith(_SLIDEFLOW_INDEXES):
+            continue
+        path = f"{folder}{os.sep}{name}"
+        sidecars = [folder / f"{stem}{end}" for end in _SLIDEFLOW_INDEXES if stem + end in siblings]
+        if coords_folder and suffix == "npy" and (coords_folder / name).exists():
+            sidecars.append(coords_folder / name)
+        stamp, size = file_stamp(path)
+        stamp += "".join(f" {file_stamp(sidecar)[0]}" for sidecar in sidecars[:1])
+        load, origin = partial(_read_file, path, *sidecars[:1]), partial(_origin_of_file, path, *sidecars[:1])
+        yield name, BagRef(path, stamp, load, size, origin, path)
+
+
+def _is_one_bag(path: Path) -> bool:
+    """A CSV file by itself is a table of instances."""
+    reader = READERS.get(path.suffix.lower())
+    with reading(path):
+        return not any(_in_groups(path)) if reader is read_h5 else reader not in (None, READERS[".csv"])
 
 
 def _read_file(name: str, sidecar: Path | None = None) -> Contents:
@@ -123,20 +142,26 @@ def _read_file(name: str, sidecar: Path | None = None) -> Contents:
     return features, read_coords(sidecar) if sidecar else coords
 
 
+def _origin_of_file(name: str, sidecar: Path | None = None) -> Origin:
+    if READERS[Path(name).suffix.lower()] is read_h5:
+        return read_origin(Path(name))
+    return Origin(centred=sidecar is not None and sidecar.name.endswith(_SLIDEFLOW_INDEXES))
+
+
 def _in_groups(path: Path) -> Listed:
     """ACMIL's layout: one HDF5 file with a group per slide."""
     import h5py
 
-    stamp, _ = _stamp(path)
+    stamp, _ = file_stamp(path)
     with h5py.File(path, "r", locking=False) as file:
         groups = [name for name in file if file.get(name, getclass=True) is h5py.Group]
-    return (
-        (name, BagRef(f"{path}, group {name},", f"{stamp} {name}", partial(read_h5, path, name))) for name in groups
-    )
+    for name in groups:
+        load, origin = partial(read_h5, path, name), partial(read_origin, path, name)
+        yield name, BagRef(f"{path}, group {name},", f"{stamp} {name}", load, origin=origin)
 
 
 def _in_instance_table(path: Path) -> Listed:
-    stamp, _ = _stamp(path)
+    stamp, _ = file_stamp(path)
     for name, (_, features) in read_instances(path).items():
         yield name, BagRef(f"{path}, bag {name},", f"{stamp} {name}", partial(_given, features))
 

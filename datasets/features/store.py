@@ -3,9 +3,8 @@
 import json
 import os
 import shutil
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,11 +18,12 @@ from numpy.typing import NDArray
 from milbench.datasets.errors import DataError
 from milbench.datasets.features.bag import BagRef
 from milbench.datasets.features.layouts import Source, describe, find_bags
+from milbench.datasets.prefetch import ahead
 
 Tracker = Callable[[Sequence[str]], Iterable[str]]
 """Wraps the slides being read, to show progress."""
 
-_LAYOUT = 1
+_LAYOUT = 2
 _READERS = 2
 _MOST_FLAGS = 64
 
@@ -36,6 +36,7 @@ class StoredBag(NamedTuple):
     coords_digest: str | None
     ones: list[int]
     """The features that are exactly 1 in every patch, as a label appended to them would be."""
+    encoder: str | None = None
 
 
 _Examined = tuple[NDArray[np.floating], StoredBag] | str
@@ -54,6 +55,8 @@ class Store:
     """What is wrong, for each slide without a usable bag."""
     encoder: str | None = None
     """The encoder that the feature files name, if they do."""
+    stamp: str = ""
+    """Changes whenever one of the files does, even in what the store does not hold."""
 
     @cached_property
     def rows(self) -> NDArray[np.floating]:
@@ -66,7 +69,21 @@ def open_store(source: Source, slides: Sequence[str], folder: Path | None, track
     """Pack `slides` into `folder`, unless it holds them as they are now. Without a folder, only check them."""
     found, missing = find_bags(source, slides)
     store = _pack(found, None, track) if folder is None else _reopen(folder, found) or _rebuild(folder, found, track)
-    return replace(store, source=describe(source), problems=missing | store.problems)
+    named = Counter(bag.encoder for bag in store.bags.values() if bag.encoder)
+    encoder = max(named, key=named.__getitem__, default=None)
+    strays = {
+        slide: f"{found[slide].name} is from the encoder {bag.encoder!r}, where most bags are from {encoder!r}."
+        for slide, bag in store.bags.items()
+        if bag.encoder not in (None, encoder)
+    }
+    return replace(
+        store,
+        source=describe(source),
+        bags={slide: bag for slide, bag in store.bags.items() if slide not in strays},
+        problems=missing | store.problems | strays,
+        encoder=encoder,
+        stamp=xxhash.xxh3_64_hexdigest(" ".join(bag.stamp for bag in found.values()).encode(errors="replace")),
+    )
 
 
 def _rebuild(folder: Path, found: Mapping[str, BagRef], track: Tracker) -> Store:
@@ -121,20 +138,12 @@ def _examine(ref: BagRef) -> _Examined:
         return str(error)
     values = bag.features
     ones = [int(column) for column in np.flatnonzero(values[0] == 1)[-_MOST_FLAGS:] if (values[:, column] == 1).all()]
-    coords_digest = None if bag.coords is None else xxhash.xxh3_64_hexdigest(bag.coords.data)
-    return values, StoredBag(0, len(values), xxhash.xxh3_128_hexdigest(values.data), coords_digest, ones)
-
-
-def _examine_ahead(refs: Iterable[BagRef]) -> Iterator[_Examined]:
-    """In order, and only a few bags ahead, which bounds the memory."""
-    with ThreadPoolExecutor(_READERS) as pool:
-        pending = deque[Future[_Examined]]()
-        for ref in refs:
-            pending.append(pool.submit(_examine, ref))
-            if len(pending) > _READERS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    origin = ref.origin()
+    # Concentric tiles count as the same patches at every magnification.
+    coords_digest = None if bag.coords is None else xxhash.xxh3_64_hexdigest((bag.coords + origin.margin).data)
+    return values, StoredBag(
+        0, len(values), xxhash.xxh3_128_hexdigest(values.data), coords_digest, ones, origin.encoder
+    )
 
 
 def _pack(
@@ -144,7 +153,7 @@ def _pack(
     bags, problems, widths, start = {}, {}, dict[str, int](), 0
     (dtype, dim), all_half = layout or ("float32", 0), True
     with (file or Path(os.devnull)).open("wb") as packed:
-        for slide, outcome in zip(track(list(found)), _examine_ahead(found.values()), strict=True):
+        for slide, outcome in zip(track(list(found)), ahead(_examine, found.values(), _READERS), strict=True):
             if isinstance(outcome, str):
                 problems[slide] = outcome
                 continue

@@ -86,5 +86,6 @@ def panels_with_legend(count: int, colors: Palette) -> tuple[Figure, list[Axes]]
 
 def export(figure: Figure, format: str) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=format, metadata={"Date" if format == "svg" else "CreationDate": None})
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
+    figure.savefig(buffer, format=format, metadata=undated)
     return buffer.getvalue()

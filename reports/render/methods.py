@@ -101,6 +101,11 @@ def _statistics(findings: Findings) -> str:
         by_class = any(each.panel.single_label for each in findings.analysis.readings)
         fitted = "Platt recalibration was" if by_class else "Thresholds (Youden's index) and Platt recalibration were"
         sentences.append(f"{fitted} fitted on each run's validation set.")
+    if "attention_auroc" in findings.analysis.metrics:
+        sentences.append(
+            "Localisation is the AUROC of attention against the annotated tiles, and the share of annotated tiles "
+            "among the 5% most attended, computed within each positive test slide and averaged."
+        )
     return " ".join([*sentences, "The expected calibration error (ECE) uses 15 equal-width bins."])
 
 

@@ -14,8 +14,9 @@ from milbench.reports.findings import Findings
 from milbench.reports.predictions import AXES, MACRO
 from milbench.reports.render import methods, terminal, verdict, wording
 from milbench.reports.render.paper import Layout
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS
 
+GALLERY = "attention"
 _COSTS = {"bags_per_second": "Train bags/s", "peak_memory_mb": "Peak MB", "parameters": "Parameters"}
 
 
@@ -24,11 +25,12 @@ class Picture:
     setting: str
     kind: str
     caption: str
-    svg: bytes
+    content: bytes
+    media_type: str = "svg+xml"
 
     @property
     def source(self) -> str:
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+        return f"data:image/{self.media_type};base64,{base64.b64encode(self.content).decode()}"
 
 
 def render(
@@ -44,7 +46,7 @@ def render(
     environment.tests["missing"] = pd.isna
     template = environment.from_string(files("milbench.reports.render").joinpath("page.html").read_text("utf-8"))
     sections = [_section(findings, pictures[findings.name]) for findings in datasets]
-    return template.render(sections=sections, colors=colors, across=across, wording=wording, metrics=METRICS)
+    return template.render(sections=sections, colors=colors, across=across, wording=wording, metrics=ALL_METRICS)
 
 
 def _section(findings: Findings, pictures: Sequence[Picture]) -> dict[str, Any]:
@@ -59,7 +61,8 @@ def _section(findings: Findings, pictures: Sequence[Picture]) -> dict[str, Any]:
         "settings": list(dict.fromkeys(line["setting"] for line in lines)),
         "labels": wording.shown_labels(tested),
         "notes": terminal.footnotes(findings),
-        "pictures": pictures,
+        "pictures": [picture for picture in pictures if picture.kind != GALLERY],
+        "gallery": [picture for picture in pictures if picture.kind == GALLERY],
         "by": findings.by,
         "subgroups": [line for line in _lines(findings.subgroups) if line["label"] == MACRO],
         "cohort": _cohort(findings.cohort),

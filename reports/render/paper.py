@@ -9,7 +9,7 @@ from milbench.reports.findings import Findings
 from milbench.reports.predictions import DEFAULTS, MACRO
 from milbench.reports.render import wording
 from milbench.reports.render.wording import Row
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS
 
 _LEGEND = (
     "Mean over seeds and 95% interval. Bold is best and italic second; † is not separable from the best "
@@ -42,7 +42,7 @@ def by_label_and_setting(findings: Findings, part: str, metric: str) -> Layout:
         for label in [*labels, macro]
         for name in board["aggregator"].unique()
     ]
-    title = METRICS[metric].title
+    title = ALL_METRICS[metric].title
     unnamed = DEFAULTS["backbone"]
     return Layout(
         caption=f"{title} on {part} {findings.analysis.options.level}s. {_LEGEND}{_caveats(board)}",

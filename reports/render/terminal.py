@@ -1,5 +1,7 @@
 """The leaderboard as plain text."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 from tabulate import tabulate
 
@@ -7,27 +9,33 @@ from milbench.reports.findings import Findings
 from milbench.reports.predictions import MACRO
 from milbench.reports.render import wording
 from milbench.reports.scoring import MIN_CLASS_PATIENTS
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS, LOCALISATION
 
 _SHOWN = ("auroc", "accuracy", "ece")
 
 
 def render(findings: Findings) -> str:
     """A table per setting and one over all of them, best macro-AUROC first."""
-    tested, blocks = findings.leaderboard[findings.leaderboard["part"] != "val"], []
-    for board in tested, findings.overall:
-        for _, rows in board.groupby(["backbone", "magnification", "part"], sort=False):
-            size = f"{rows['patients'].max()} patients"
-            if rows["slides"].max() != rows["patients"].max():
-                size = f"{rows['slides'].max()} slides from {size}"
-            blocks.append(f"{wording.setting(rows.iloc[0].to_dict())}: tested on {size}\n{_table(rows)}")
     runs = findings.provenance.runs
     remarks = [
         f"Failed: {wording.run(run)}. {run['cause']}" for run in runs[runs["status"] == "failed"].to_dict("records")
     ]
     if findings.by:
         remarks.append(f"The subgroups by {findings.by} are in subgroups.csv and on the page.")
-    return "\n\n".join([*blocks, "\n".join([*footnotes(findings), *remarks])])
+    return "\n\n".join([*tables(findings), "\n".join([*footnotes(findings), *remarks])])
+
+
+def tables(findings: Findings) -> list[str]:
+    tested, blocks = findings.leaderboard[findings.leaderboard["part"] != "val"], []
+    for board in tested, findings.overall:
+        for _, rows in board.groupby(["backbone", "magnification", "part"], sort=False):
+            size = f"{rows['patients'].max()} patients"
+            if rows["slides"].max() != rows["patients"].max():
+                size = f"{rows['slides'].max()} slides from {size}"
+            blocks.append(f"{wording.setting(rows.iloc[0].to_dict())}: tested on {size}\n{_table(rows, _SHOWN)}")
+            if rows["metric"].isin(LOCALISATION).any():
+                blocks.append(_table(rows[rows["metric"].isin(LOCALISATION)], list(LOCALISATION), with_costs=False))
+    return blocks
 
 
 def footnotes(findings: Findings) -> list[str]:
@@ -65,19 +73,24 @@ def caveats(findings: Findings) -> list[str]:
     return notes
 
 
-def _table(rows: pd.DataFrame) -> str:
+def _table(rows: pd.DataFrame, metrics: Sequence[str], *, with_costs: bool = True) -> str:
+    """Ranked by the first metric."""
     cells = {(row["aggregator"], row["label"], row["metric"]): row for row in rows.to_dict("records")}
-    ranking = rows[(rows["label"] == MACRO) & (rows["metric"] == "auroc")].sort_values("rank", kind="stable")
-    costs = {"bags_per_second": "Train bags/s", "parameters": "Parameters"} if "parameters" in rows else {}
+    ranking = rows[(rows["label"] == MACRO) & (rows["metric"] == metrics[0])].sort_values("rank", kind="stable")
+    costs = (
+        {"bags_per_second": "Train bags/s", "parameters": "Parameters"} if with_costs and "parameters" in rows else {}
+    )
     lines = []
     for row in ranking.to_dict("records"):
         name = row["aggregator"]
         title = f"{name} ({row['failed_runs']:.0f} failed)" if row.get("failed_runs", 0) > 0 else name
         for label in wording.shown_labels(rows) if row["seeds"] else [MACRO]:
-            scores = [wording.score(cells.get((name, label, metric))) for metric in _SHOWN]
+            scores = [wording.score(cells.get((name, label, metric))) for metric in metrics]
             if label == MACRO:
                 lines.append([wording.rank(row), title, *scores, *(wording.count(row[cost]) for cost in costs)])
             else:
                 lines.append(["", f"· {label}", *scores])
-    headers = ["Rank", "Aggregator", *(METRICS[metric].title for metric in _SHOWN), *costs.values()]
-    return tabulate(lines, headers, disable_numparse=True, colalign=["left"] * 5 + ["right"] * len(costs))
+    headers = ["Rank", "Aggregator", *(ALL_METRICS[metric].title for metric in metrics), *costs.values()]
+    return tabulate(
+        lines, headers, disable_numparse=True, colalign=["left"] * (2 + len(metrics)) + ["right"] * len(costs)
+    )

@@ -11,7 +11,7 @@ from milbench.reports.render import wording
 from milbench.reports.render.wording import Row
 from milbench.reports.scoring import MIN_CLASS_PATIENTS, Entrant
 from milbench.reports.stats.inference import ALPHA, POWER
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS
 
 
 def render(pair: pd.DataFrame, margin: float | None = None) -> str:
@@ -69,7 +69,7 @@ def sentence(row: Row, *, macro: bool) -> str:
     if row["p_adjusted"] >= ALPHA:
         alone = " The interval excludes zero only before correcting for the other pairs." * bool(row["p"] < ALPHA)
         return f"This study does not show that {a} and {b} differ in {metric}{scope}: {evidence}.{alone}"
-    better = (row["difference"] > 0) == METRICS[row["metric"]].higher_is_better
+    better = (row["difference"] > 0) == ALL_METRICS[row["metric"]].higher_is_better
     return f"{a} is {'better' if better else 'worse'} than {b} in {metric}{scope}: {evidence}."
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from milbench.reports.comparisons import ALL
 from milbench.reports.predictions import DEFAULTS, MACRO
-from milbench.reports.stats.metrics import METRICS
+from milbench.reports.stats.metrics import ALL_METRICS
 
 Row = Mapping[Any, Any]
 
@@ -43,7 +43,7 @@ def listed(items: Sequence[str]) -> str:
 
 def metric_name(metric: str) -> str:
     """Its title as it stands inside a sentence."""
-    title = METRICS[metric].title
+    title = ALL_METRICS[metric].title
     return title if title.split()[0] in ("AUROC", "ECE", "F1", "Brier") else title[0].lower() + title[1:]
 
 

@@ -90,6 +90,11 @@ def macro_auroc(targets: Floats, scores: Floats) -> float:
     return float(np.nanmean(values)) if np.isfinite(values).any() else np.nan
 
 
+def slide_mean(targets: Floats, values: Floats, weights: Floats) -> Floats:
+    """Of scores that each slide has by itself."""
+    return _ratio(values, np.ones_like(targets), weights)
+
+
 def _running_sums(weights: Floats, order: NDArray[np.intp]) -> Floats:
     """Row k is the weight of the first k cases in `order`. Adding whole rows is several times faster than cumsum."""
     sums = np.empty((len(order) + 1, weights.shape[1]))
@@ -132,3 +137,9 @@ METRICS = {
     "ece": Metric("ECE", ece, scale="linear", higher_is_better=False),
     "ece_recalibrated": Metric("Recalibrated ECE", ece, "recalibrated", scale="linear", higher_is_better=False),
 }
+LOCALISATION = {
+    "attention_auroc": Metric("Attention AUROC", slide_mean),
+    "attention_precision": Metric("Top-5% precision", slide_mean),
+}
+"""These come from attention, not from predictions."""
+ALL_METRICS = METRICS | LOCALISATION

@@ -1,0 +1,75 @@
+"""The one forward pass behind predictions, heatmaps and localisation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from milbench.aggregators import Blueprint, Model, PerLabelModel
+from milbench.reports.predictions import DEFAULTS
+from milbench.training.device import repeatable
+
+PARTS = ("test", "val", "train")
+"""From the least seen to the most."""
+
+
+@dataclass(frozen=True)
+class Member:
+    model: Model | PerLabelModel
+    threads: int | None = None
+    fold: int = 0
+    seen: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """val or train, by ("slide", id) and ("patient", id), without letter case."""
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return (self.model if isinstance(self.model, Model) else self.model.members[0]).blueprint
+
+    def forward(self, features: NDArray[np.floating]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Probabilities [C] and attention [K, N]."""
+        device = next(self.model.parameters()).device
+        with repeatable(device, self.threads or torch.get_num_threads()):
+            prediction = self.model.predict(features)
+        return prediction.probabilities.float().numpy(), prediction.attention.float().numpy()
+
+
+@dataclass(frozen=True)
+class Answer:
+    probabilities: NDArray[np.float32]
+    attention: NDArray[np.float32]
+    part: str
+    """What the bag was to the members that were asked."""
+    members: Sequence[Member]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ensemble:
+    """One aggregator's runs in one setting."""
+
+    name: str
+    members: Sequence[Member]
+    labels: Sequence[str]
+    backbone: str = DEFAULTS["backbone"]
+    magnification: str = DEFAULTS["magnification"]
+    encoders: Sequence[str | None] = ()
+    positive_is_known: bool = True
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return self.members[0].blueprint
+
+    def answer(self, features: NDArray[np.floating], ids: Sequence[tuple[str, str]]) -> Answer:
+        """The mean over the members that never saw any of `ids`; if all did, over those that saw the least."""
+        keys = [(kind, name.casefold()) for kind, name in ids]
+        ranks = [max((PARTS.index(each.seen.get(key, "test")) for key in keys), default=0) for each in self.members]
+        asked = [member for member, rank in zip(self.members, ranks, strict=True) if rank == min(ranks)]
+        probabilities, attention = zip(*(member.forward(features) for member in asked), strict=True)
+        return Answer(np.mean(probabilities, axis=0), np.mean(attention, axis=0), PARTS[min(ranks)], asked)
+
+
+def attention_for(attention: NDArray[np.float32], output: int) -> NDArray[np.float32]:
+    """A model has a row per output, or one row that stands for them all."""
+    row: NDArray[np.float32] = attention[output if len(attention) > 1 else 0]
+    return row

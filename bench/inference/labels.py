@@ -1,0 +1,66 @@
+"""A new label table, read in the terms of a trained model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from milbench.datasets import discovery
+from milbench.datasets.cohort import Cohort, Roster, read_cohort
+from milbench.datasets.errors import DataError
+from milbench.datasets.identifiers import read_patients, read_slides, slide_column
+from milbench.datasets.tables import Table, cell_key, read_table
+from milbench.datasets.targets import TRUTH, UNKNOWN, Reading, Targets, listing_separator
+from milbench.inference.ensemble import Ensemble
+
+
+def labelled_slides(labels: Path | pd.DataFrame) -> list[str]:
+    table, _ = Roster(labels=labels).table([])
+    return read_slides(table, slide_column(table, None))
+
+
+def unlabelled(slides: Sequence[str], model: Ensemble) -> Cohort:
+    table = read_table(pd.DataFrame({"slide_id": slides}), [])
+    patients, _ = read_patients(table, None, list(slides))
+    unknown = np.full((len(slides), len(model.labels)), np.nan, np.float32)
+    return Cohort(table, list(slides), patients, Targets(model.blueprint.task, list(model.labels), unknown))
+
+
+def labelled(labels: Path | pd.DataFrame, columns: Sequence[str], slides: Sequence[str], model: Ensemble) -> Cohort:
+    """Only `slides` are kept."""
+    names, task = list(model.labels), model.blueprint.task
+    table, _ = Roster(labels=labels).table(columns or names)
+    slide, keys = slide_column(table, None), [cell_key(name) for name in names]
+    # A yes-or-no column gives its own name to its classes.
+    yes = next((name for name in names if f"not {name}" in names), None) if task == "binary" else None
+    keys = [str(int(name == yes)) for name in names] if yes else keys
+    if not columns and task == "multilabel" and all(map(table.has, names)):
+        columns = names
+    columns = columns or [yes if yes and table.has(yes) else _column_of(table, slide, keys, names)]
+    lists = task == "multilabel" and len(columns) == 1 < len(names)
+    if len(columns) != (len(names) if task == "multilabel" and not lists else 1):
+        raise DataError(
+            f"--targets does not fit a {task} model of {', '.join(names)}. Name one column per label or task."
+        )
+    separator = (listing_separator([*table.column(columns[0]), *names]) or ";") if lists else None
+    reading = Reading(columns=columns, separator=separator, empty="unknown" if lists else None)
+    others = dict.fromkeys(set(read_slides(table, slide)) - set(slides), "not asked for")
+    like = Targets(task, names, np.empty((0, len(names)), np.float32), keys, model.positive_is_known)
+    try:
+        return read_cohort(Roster(labels=labels, exclude=others), reading, like)
+    except DataError as error:
+        raise DataError(str(error).replace(", or rename it with map under [[external]]", "")) from None
+
+
+def _column_of(table: Table, slide: str, keys: Sequence[str], names: Sequence[str]) -> str:
+    """The one column that holds the model's classes. Scoring against another would look like a result."""
+    likely, possible = discovery.target_titles(table, slide)
+    known = {*keys, *UNKNOWN, *(TRUTH if set(keys) == {"0", "1"} else ())}
+    fitting = [title for title in (*likely, *possible) if set(map(cell_key, table.column(title))) <= known]
+    if len(fitting) != 1 or any(f"not {name}" in names for name in names):
+        raise DataError(
+            f"{table.source} has no one column that clearly holds the model's labels, {', '.join(names)}. Name the "
+            "columns with --targets, and the outputs of a file of weights with --classes."
+        )
+    return fitting[0]

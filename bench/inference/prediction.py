@@ -1,0 +1,184 @@
+"""`milbench predict`: trained models on new features."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+import pandas as pd
+
+from milbench.datasets.errors import DataError, near_match, refuse_any
+from milbench.datasets.identifiers import slide_name
+from milbench.datasets.prefetch import ahead
+from milbench.errors import InputError, as_input_error
+from milbench.inference.bags import FeatureFiles, SlideBag
+from milbench.inference.ensemble import Answer
+from milbench.inference.labels import labelled, labelled_slides, unlabelled
+from milbench.inference.models import Choice, open_models
+from milbench.reports.render import terminal
+from milbench.reports.render.spreadsheet import write_csv
+from milbench.results.folder import atomic_file
+from milbench.results.questions import examined
+from milbench.study.fields import listed
+from milbench.training.device import choose_device
+
+Location = str | PathLike[str]
+Visitor = Callable[[str, SlideBag, Sequence[Answer]], None]
+"""Sees each slide with every ensemble's answer. A DataError from it fails that slide alone."""
+
+
+@dataclass(frozen=True, repr=False)
+class Predictions:
+    """Printing it shows a summary, with the scores if there were labels."""
+
+    table: pd.DataFrame
+    failures: dict[str, str]
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def predict(
+    model: Location,
+    features: Location | Sequence[Location],
+    out: Location | None = None,
+    *,
+    labels: Location | pd.DataFrame | None = None,
+    targets: Sequence[str] = (),
+    bags: str = "slide",
+    only: Sequence[str] = (),
+    new_cohort: bool = False,
+    overwrite: bool = False,
+    device: str | None = None,
+    **choice: Unpack[Choice],
+) -> Predictions:
+    """Each aggregator's probabilities, as the mean over those of its runs that never saw the slide's patient.
+
+    `model` is a results folder, a run's folder or a file of weights. The table is also written to `out`.
+    """
+    if out is not None:
+        refuse_existing([Path(out)], overwrite=overwrite)
+    if bags not in ("slide", "patient") or (labels is None and (targets or bags == "patient")):
+        raise InputError("--bags is slide or patient. Patient-level bags, and --targets, need a table: add --labels.")
+    table = labels if labels is None or isinstance(labels, pd.DataFrame) else Path(labels)
+    with as_input_error(DataError):
+        done = Inference(model, features, only, choice, device, table, listed(targets), bags).run(new_cohort=new_cohort)
+    if out is not None:
+        with writing_to(out), atomic_file(Path(out)) as file:
+            write_csv(done.table, file)
+    return done
+
+
+class Inference:
+    """Models and the bags to apply them to, found to fit each other."""
+
+    def __init__(
+        self,
+        model: Location,
+        features: Location | Sequence[Location],
+        only: Sequence[str],
+        choice: Choice,
+        device: str | None,
+        labels: Path | pd.DataFrame | None = None,
+        targets: Sequence[str] = (),
+        bags: str = "slide",
+    ) -> None:
+        slides = [slide_name(slide) for slide in listed(only)] or None
+        if labels is not None:
+            known = labelled_slides(labels)
+            refuse_any(
+                [f"The label table has no slide {s!r}.{near_match(s, known)}" for s in slides or () if s not in known]
+            )
+            slides = slides or known
+        self._files = FeatureFiles(list(map(Path, listed(features))), slides)
+        self._any_magnification = bool(choice.get("magnification"))
+        sample = self._files.sample()
+        self.models = open_models(Path(model), choice, sample.origins, choose_device(device))
+        self._require_fit(sample)
+        slides, first = self._files.slides, self.models[0]
+        cohort = unlabelled(slides, first) if labels is None else labelled(labels, targets, slides, first)
+        self.cohort = cohort.by_patient()[0] if bags == "patient" else cohort
+
+    def run(self, visit: Visitor | None = None, *, new_cohort: bool) -> Predictions:
+        cohort, frames, failures = self.cohort, [], {}
+        for row, (members, read) in enumerate(zip(cohort.members, ahead(self._read, cohort.members, 2), strict=True)):
+            try:
+                if isinstance(read, DataError):
+                    raise read
+                features = np.concatenate([each.features for each in read])
+                ids = [("patient", cohort.patients[row]), *(("slide", slide) for slide in members)]
+                answers = [model.answer(features, [] if new_cohort else ids) for model in self.models]
+                if not all(np.isfinite(answer.probabilities).all() for answer in answers):
+                    raise DataError(f"{read[0].refs[0].name} gives no finite prediction. Check the features' scale.")
+                if visit:
+                    visit(cohort.slides[row], read[0], answers)
+                frames.append(self._rows(row, answers))
+            except DataError as error:
+                failures[cohort.slides[row]] = str(error)
+        if not frames:
+            refuse_any(list(failures.values()))
+        table = pd.concat(frames, ignore_index=True)
+        return Predictions(table, failures, self._summary(table))
+
+    def _read(self, slides: Sequence[str]) -> list[SlideBag] | DataError:
+        try:
+            return [self._require_fit(self._files.read(slide)) for slide in slides]
+        except DataError as error:
+            return error
+
+    def _require_fit(self, bag: SlideBag) -> SlideBag:
+        for model in self.models:
+            bag.require_fit(model, any_magnification=self._any_magnification)
+        return bag
+
+    def _rows(self, row: int, answers: Sequence[Answer]) -> pd.DataFrame:
+        cells, targets, rows = self.cohort.long_table(np.array([row])).to_dict("records"), self.cohort.targets, []
+        for model, answer in zip(self.models, answers, strict=True):
+            folds = {member.fold for member in answer.members}
+            key = {"aggregator": model.name, "backbone": model.backbone, "magnification": model.magnification}
+            key |= {"fold": str(min(folds)) if len(folds) == 1 else "several", "part": answer.part}
+            about = {"task": targets.task, "models": len(answer.members)}
+            about |= {} if model.positive_is_known else {"positive_is_known": False}
+            rows += [
+                {**key, **cell, "probability": probability, **about}
+                for cell, probability in zip(cells, answer.probabilities[targets.reported], strict=True)
+            ]
+        return pd.DataFrame(rows).astype({"target": "Int8"})
+
+    def _summary(self, table: pd.DataFrame) -> str:
+        sizes = ", ".join(f"{model.name} ({len(model.members)})" for model in self.models)
+        lines = [f"Bags predicted: {table['slide_id'].nunique()}. Aggregators, and the models of each: {sizes}."]
+        available = table["aggregator"].map({model.name: len(model.members) for model in self.models})
+        if held_out := table.loc[(table["part"] == "test") & (table["models"] < available), "slide_id"].nunique():
+            lines.append(f"{held_out} are of the study's own patients, and got only the models that never saw them.")
+        seen = Counter(table.loc[table["part"] != "test"].drop_duplicates("slide_id")["part"])
+        if seen:
+            lines.append(
+                f"Warning: every model saw the patients of {seen['train']} in training and of {seen['val']} in "
+                "validation. The part column says so, and they are not scored."
+            )
+        if seen or held_out:
+            lines.append("If those ids match the study's only by chance, add --new-cohort.")
+        tested = table[~table["slide_id"].isin(table.loc[table["part"] != "test", "slide_id"])]
+        if tested["target"].notna().any():
+            try:
+                with examined(tested, ["auroc", "accuracy", "ece"]) as (findings,):
+                    lines += ["", *terminal.tables(findings), "Intervals count the patients, not training randomness."]
+            except InputError as error:
+                lines.append(f"No scores are given. {error}")
+        return "\n".join(lines)
+
+
+def refuse_existing(paths: Iterable[Path], *, overwrite: bool) -> None:
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists already. Choose another --out, or replace it with --overwrite.")
+
+
+def writing_to(out: Location) -> AbstractContextManager[None]:
+    return as_input_error(OSError, prefix=f"{out} cannot be written to. Make room or choose another --out: ")

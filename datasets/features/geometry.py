@@ -1,0 +1,76 @@
+"""Where a bag's tiles lie on their slide, whichever tool wrote the coordinates."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from milbench.datasets.errors import DataError
+from milbench.datasets.features.bag import Bag, BagRef
+from milbench.datasets.features.origin import clam_tile_size
+
+PIXELS, MICRONS, STEPS = "level-0 pixels", "microns", "grid steps"
+THUMBNAILS = "thumbnails"
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Squares on a slide. A concentric tile stands for its twin at the highest magnification."""
+
+    corners: NDArray[np.float64]
+    """[N, 2]: x and y of the top left."""
+    size: float
+    unit: str = PIXELS
+    slide_size: tuple[int, int] | None = None
+    margin: float = 0
+    """How much more the encoder saw on each side."""
+
+    def in_pixels(self, microns_per_pixel: float | None) -> "Tiles":
+        """In level-0 pixels if that can be known, and otherwise unchanged."""
+        if self.unit != MICRONS or not microns_per_pixel:
+            return self
+        return replace(self, corners=self.corners / microns_per_pixel, size=self.size / microns_per_pixel, unit=PIXELS)
+
+
+def locate(ref: BagRef, bag: Bag) -> Tiles:
+    if bag.coords is None or bag.coords.shape[1] < 2 or not np.isfinite(bag.coords).all():
+        raise DataError(
+            f"{ref.name} has no tile coordinates. Use features that were saved with them, such as h5 files."
+        )
+    origin, coords = ref.origin(), bag.coords[:, :2]
+    size = origin.tile_size or _clam_size(ref.file) or _usual_step(coords)
+    return Tiles(
+        corners=coords + origin.margin - origin.centred * size / 2,
+        size=size - 2 * origin.margin,
+        unit=MICRONS if origin.in_microns else STEPS if size <= 1 else PIXELS,
+        slide_size=origin.slide_size,
+        margin=origin.margin,
+    )
+
+
+def thumbnail_file(ref: BagRef) -> Path | None:
+    """TRIDENT's layout keeps a picture of each slide two folders above its features."""
+    if ref.file is None or len(folders := Path(ref.file).absolute().parents) < 3:
+        return None
+    path = folders[2] / THUMBNAILS / f"{Path(ref.file).stem}.jpg"
+    return path if path.is_file() else None
+
+
+def _clam_size(file: str | None) -> float | None:
+    with suppress(OSError, LookupError):
+        return clam_tile_size(Path(file).absolute().parents[1] / "patches" / Path(file).name) if file else None
+    return None
+
+
+def _usual_step(coords: NDArray[np.float64]) -> float:
+    """The commonest distance between neighbours. Separate pieces of tissue may each have a grid of their own."""
+    steps = []
+    for along, across in coords.T, coords.T[::-1]:
+        order = np.lexsort((along, across))
+        steps.append(np.diff(along[order])[np.diff(across[order]) == 0])
+    sizes, counts = np.unique(np.concatenate(steps).round(3), return_counts=True)
+    if not (sizes > 0).any():
+        return float(max(np.ptp(coords, axis=0).min() / len(coords), 1))
+    return float(sizes[sizes > 0][counts[sizes > 0].argmax()])

@@ -1,0 +1,184 @@
+"""From slides to features. Threads decode tiles, and plan the next slide, while the encoders work."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from milbench.datasets.errors import DataError, first_sentence
+from milbench.datasets.prefetch import ahead
+from milbench.datasets.slides import tissue
+from milbench.datasets.slides.encoders import Encoder
+from milbench.datasets.slides.finding import SlideFiles
+from milbench.datasets.slides.job import Cell, drafting, fingerprint
+from milbench.datasets.slides.slide import Slide
+from milbench.datasets.slides.tiling import Grid, Tiling
+
+_PIXELS_PER_BATCH = {"cpu": 8 * 256**2, "cuda": 128 * 256**2}
+_MOST_READERS = 16
+
+
+@dataclass(frozen=True)
+class Outcome:
+    slide: str
+    tiles: int = 0
+    """Decoded now, over all magnifications. Zero if the slide was finished before."""
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class _Plan:
+    name: str
+    slide: Slide
+    magnification: float
+    inputs: dict[str, Any]
+    cells: list[Cell]
+    grids: dict[float, Grid]
+    pictures: tuple[Image.Image, Image.Image]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extractor:
+    out: Path
+    tiling: Tiling
+    device: torch.device
+    source_magnification: float | None = None
+    masks: SlideFiles | None = None
+    batch_size: int | None = None
+
+    def cells(self, encoders: Sequence[Encoder]) -> list[Cell]:
+        if len({encoder.name.casefold() for encoder in encoders}) < len(encoders):
+            names = ", ".join(encoder.name for encoder in encoders)
+            raise DataError(f"Two backbones would share a folder: {names}. Remove one, or rename its weights file.")
+        widths = [encoder.width(self.tiling.patch_size) for encoder in encoders]
+        cells = [
+            Cell.of(self.out, self.tiling, magnification, encoder, width)
+            for magnification in self.tiling.magnifications
+            for encoder, width in zip(encoders, widths, strict=True)
+        ]
+        for cell in cells:
+            cell.refuse_other_settings()
+        return cells
+
+    def run(self, slides: Mapping[str, Path], cells: Sequence[Cell]) -> Iterator[Outcome]:
+        """A slide that cannot be used leaves nothing behind, and does not stop the rest."""
+
+        def plan(name: str) -> _Plan | Outcome:
+            try:
+                return self._plan(name, slides[name], cells)
+            except DataError as error:
+                return Outcome(name, problem=str(error))
+            except OSError as error:
+                return Outcome(
+                    name, problem=f"{error.filename or slides[name]} cannot be read: {first_sentence(error)}."
+                )
+
+        for planned in ahead(plan, slides, threads=1):
+            yield planned if isinstance(planned, Outcome) else self._carry_out(planned)
+
+    def _plan(self, name: str, path: Path, cells: Sequence[Cell]) -> _Plan | Outcome:
+        if not str(path).isprintable():
+            raise DataError(f"{str(path)!r} has control characters or undecodable bytes in its name. Rename it.")
+        with ExitStack() as unless_needed:
+            slide = unless_needed.enter_context(closing(Slide(path)))
+            magnification, highest = slide.magnification(self.source_magnification), max(self.tiling.magnifications)
+            if highest > magnification and not self.tiling.upsample:
+                raise DataError(
+                    f"{path} was scanned at {magnification:.3g}×, so tiles at {highest:g}× would be upsampled. Choose "
+                    "a lower magnification, or allow it with --upsample."
+                )
+            mask_file = None if self.masks is None else self.masks.of(name)
+            if self.masks is not None and mask_file is None:
+                raise DataError(f"{path} has no mask under --masks. Add one, named as in {name}.png.")
+            inputs = {
+                "slide file": fingerprint(path),
+                "source magnification": magnification,
+                "mask": fingerprint(mask_file) if mask_file else "Otsu",
+            }
+            if not (missing := [cell for cell in cells if not cell.holds(name, inputs)]):
+                return Outcome(name)
+            thumbnail = slide.thumbnail()
+            if mask_file:
+                mask = tissue.read_mask(mask_file, slide.size, thumbnail.size)
+            else:
+                mask = tissue.segment(thumbnail, magnification * thumbnail.width / slide.size[0])
+            grids = self._grids(slide, magnification, mask, mask_file)
+            pictures = thumbnail, tissue.outlined(thumbnail, mask, grids[highest], slide.size[0])
+            unless_needed.pop_all()
+        return _Plan(name, slide, magnification, inputs, missing, grids, pictures)
+
+    def _grids(self, slide: Slide, source: float, mask: tissue.Mask, mask_file: Path | None) -> dict[float, Grid]:
+        try:
+            grids = {each: self.tiling.grid(each, source, slide.size, mask) for each in self.tiling.magnifications}
+        except DataError as error:
+            raise DataError(f"{slide.path} {error}") from None
+        for magnification in (each for each, grid in grids.items() if not len(grid.corners)):
+            if mask.any():
+                raise DataError(
+                    f"{slide.path} has no tile at {magnification:g}× that is at least {self.tiling.min_tissue:.0%} "
+                    "tissue. Lower --min-tissue or --patch-size, or leave the slide out."
+                )
+            if mask_file:
+                raise DataError(f"{mask_file} marks no tissue on {slide.path}. Correct the mask, or leave both out.")
+            raise DataError(
+                f"{slide.path} is blank: no stained tissue was found. Leave it out, or mark its tissue with --masks."
+            )
+        return grids
+
+    def _carry_out(self, plan: _Plan) -> Outcome:
+        geometry = {
+            "patch_size": self.tiling.patch_size,
+            "level0_magnification": plan.magnification,
+            "level0_width": plan.slide.size[0],
+            "level0_height": plan.slide.size[1],
+        }
+        decoded = 0
+        try:
+            with closing(plan.slide), drafting(self.out, plan.name) as drafts:
+                drafts.pictures(*plan.pictures)
+                for magnification, grid in plan.grids.items():
+                    cells = [cell for cell in plan.cells if cell.magnification == magnification]
+                    if targets := {cell.encoder: drafts.features(cell, grid, plan.inputs, geometry) for cell in cells}:
+                        self._encode(plan.slide, grid, targets)
+                        decoded += len(grid.corners)
+        except DataError as error:
+            return Outcome(plan.name, problem=str(error))
+        return Outcome(plan.name, decoded)
+
+    def _encode(self, slide: Slide, grid: Grid, targets: Mapping[Encoder, Any]) -> None:
+        """Each tile is decoded once, for all the encoders."""
+        size, on_gpu = self.tiling.patch_size, self.device.type == "cuda"
+        batch = self.batch_size or batch_size(self.device, size, list(targets))
+
+        def decode(start: int) -> Tensor:
+            corners = grid.corners[start : start + batch].tolist()
+            return torch.from_numpy(
+                np.stack([np.asarray(slide.read(x, y, grid.size, grid.size, (size, size))) for x, y in corners])
+            )
+
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        starts = range(0, len(grid.corners), batch)
+        # The readers must have stopped before the slide is closed.
+        with closing(ahead(decode, starts, min(cores if on_gpu else cores // 4 + 1, _MOST_READERS))) as batches:
+            for start, tiles in zip(starts, batches, strict=True):
+                tiles = tiles.pin_memory().to(self.device, non_blocking=True) if on_gpu else tiles
+                # All the encoders are queued before the first result is waited for.
+                for encoder, features in [(encoder, encoder(tiles)) for encoder in targets]:
+                    if not np.isfinite(values := features.cpu().numpy()).all():
+                        raise DataError(
+                            f"{encoder.name} gives NaN or infinite features on {slide.path}. Use --precision fp32, "
+                            "or check its weights."
+                        )
+                    targets[encoder][start : start + len(values)] = values
+
+
+def batch_size(device: torch.device, patch_size: int, encoders: Sequence[Encoder]) -> int:
+    side = max(patch_size, *(encoder.input_size or 0 for encoder in encoders))
+    return max(_PIXELS_PER_BATCH[device.type] // side**2, 1)

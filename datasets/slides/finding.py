@@ -1,0 +1,57 @@
+"""Finding the files that are named after slides."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from milbench.datasets.errors import DataError, refuse_any
+from milbench.datasets.identifiers import PICTURE_SUFFIXES, slide_name
+
+IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, ".tif", ".tiff")
+SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs", ".dcm")
+ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml")
+
+
+class SlideFiles(dict[str, Path]):
+    """By slide id, in the order of the ids."""
+
+    def __init__(self, paths: Sequence[Path], suffixes: Collection[str], skip: Sequence[Path] = ()) -> None:
+        """Folders are searched at any depth, apart from `skip`. A file that is named outright may have any suffix."""
+        found: defaultdict[str, dict[Path, Path]] = defaultdict(dict)
+        for path in paths:
+            if not path.exists():
+                raise DataError(f"{path} does not exist. Check the path.")
+            files = sorted(_below(path, suffixes, skip)) if path.is_dir() else [path]
+            if not files:
+                raise DataError(f"{path} holds no {', '.join(suffixes)} files. Check the path.")
+            for file in files:
+                found[_key(slide_name(file.stem))].setdefault(file.resolve(), file)
+        refuse_any(
+            [
+                f"{' and '.join(map(str, files.values()))} would have the same slide id. Rename or move one."
+                for files in found.values()
+                if len(files) > 1
+            ]
+        )
+        self._by_key = {key: next(iter(files.values())) for key, files in sorted(found.items())}
+        super().__init__({slide_name(file.stem): file for file in self._by_key.values()})
+
+    def of(self, slide: str) -> Path | None:
+        return self._by_key.get(_key(slide))
+
+
+def _key(slide: str) -> str:
+    name = slide.replace("\\", "/").rpartition("/")[2].casefold()
+    return name.rpartition(".")[0] if name.endswith(PICTURE_SUFFIXES) else name
+
+
+def _below(folder: Path, suffixes: Collection[str], skip: Sequence[Path]) -> Iterator[Path]:
+    visited = {path.resolve() for path in skip} - {folder.resolve()}
+    for parent, children, names in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:
+            children.clear()
+            continue
+        visited.add(real)
+        children[:] = [name for name in children if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes)

@@ -1,0 +1,116 @@
+"""Attention over a slide, with aggregators side by side. Call these within `canvas.style()`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from milbench.reports.maps import Exhibit, Scene, ScoreMap, percentiles, top_membership
+from milbench.reports.render.canvas import short
+
+_COLOURS = "viridis"
+_TOP, _KNOWN = "#e00000", "#00b020"
+_DPI = 130
+_GAP, _TITLE, _HEADING, _LEGEND = 0.08, 0.4, 0.3, 0.75
+_GALLERY_COLUMNS = 6
+
+
+def side_by_side(scene: Scene, label: str, maps: Sequence[ScoreMap]) -> Figure:
+    """The tissue, then a column per aggregator: percentiles above, and the top 5% below."""
+    offset = int(scene.backdrop is not None)
+    sheet = _Sheet(scene, label, 2, offset + len(maps), inches=4.5)
+    if offset:
+        sheet.panel(0, 0, "Slide")
+    for column, each in enumerate(maps, offset):
+        sheet.percentiles(0, column, each)
+        sheet.highlight(sheet.panel(1, column, f"{short(each.aggregator)}\ntop 5%"), top_membership(each.scores), _TOP)
+    return sheet.figure
+
+
+def gallery_row(exhibit: Exhibit) -> Figure:
+    scene, offset = exhibit.scene, int(exhibit.scene.backdrop is not None or exhibit.marked is not None)
+    count = offset + len(exhibit.maps)
+    sheet = _Sheet(scene, exhibit.label, -(-count // _GALLERY_COLUMNS), min(count, _GALLERY_COLUMNS), inches=1.7)
+    if exhibit.marked is not None:
+        sheet.highlight(sheet.panel(0, 0, "Annotated tiles"), exhibit.marked.astype(float), _KNOWN)
+    elif offset:
+        sheet.panel(0, 0, "Slide")
+    for index, each in enumerate(exhibit.maps, offset):
+        sheet.percentiles(*divmod(index, _GALLERY_COLUMNS), each)
+    return sheet.figure
+
+
+def top_tiles(
+    scene: Scene, label: str, maps: Sequence[ScoreMap], crops: Sequence[Sequence[NDArray[np.uint8]]]
+) -> Figure:
+    """A row per aggregator, the most attended tile first."""
+    width, height = max(1.4 * len(crops[0]), 5), 1.7 * len(maps) + _HEADING
+    figure = Figure((width, height), dpi=_DPI)
+    figure.text(0.05 / width, 1 - 0.2 / height, f"{_heading(scene, label)}: the most attended tiles", weight="bold")
+    for row, (each, own) in enumerate(zip(maps, crops, strict=True)):
+        for column, crop in enumerate(own):
+            left, bottom = 1.4 * column + 0.05, 1.7 * (len(maps) - 1 - row) + 0.05
+            axes = figure.add_axes((left / width, bottom / height, 1.3 / width, 1.3 / height), xticks=[], yticks=[])
+            axes.imshow(crop)
+            axes.set_frame_on(False)
+            axes.set_title("" if column else short(each.title), loc="left")
+    return figure
+
+
+class _Sheet:
+    """Panels that all show one window of the slide, and a legend."""
+
+    def __init__(self, scene: Scene, label: str, rows: int, columns: int, inches: float) -> None:
+        self._scene, self._rows, self._pixels = scene, rows, round(inches * _DPI)
+        near, far = scene.window
+        self._extent = near[0], far[0], far[1], near[1]
+        self._panel = np.maximum(inches * (far - near) / (far - near).max(), [1.6, 1])
+        across, down = self._panel + np.array([_GAP, _TITLE + _GAP])
+        self._size = np.array([max(columns * across + _GAP + _LEGEND, 4), rows * down + _HEADING])
+        self.figure = Figure(tuple(self._size), dpi=_DPI)
+        self.figure.text(_GAP / self._size[0], 1 - 0.2 / self._size[1], _heading(scene, label), weight="bold")
+        bar = self._axes(columns * across + _GAP, (rows - 1) * down + _GAP, 0.12, self._panel[1])
+        self.figure.colorbar(ScalarMappable(Normalize(0, 100), _COLOURS), bar, label="Attention percentile")
+
+    def panel(self, row: int, column: int, title: str) -> Axes:
+        scene, (width, height) = self._scene, self._panel
+        left, bottom = _GAP + column * (width + _GAP), _GAP + (self._rows - 1 - row) * (height + _TITLE + _GAP)
+        axes = self._axes(left, bottom, width, height)
+        if scene.backdrop is not None and scene.slide_size:
+            axes.imshow(scene.backdrop, extent=(0, scene.slide_size[0], scene.slide_size[1], 0))
+        else:
+            self._show(axes, np.zeros(len(scene.corners)), ListedColormap(["0.88"]), 1)
+        axes.add_collection(LineCollection([line for line in scene.outlines if len(line) > 1], colors=_KNOWN, zorder=3))
+        if points := [line for line in scene.outlines if len(line) == 1]:
+            x, y = np.concatenate(points).T
+            axes.scatter(x, y, s=4, color=_KNOWN, linewidths=0, zorder=3)
+        axes.set(title=title, xlim=self._extent[:2], ylim=self._extent[2:], xticks=[], yticks=[], frame_on=False)
+        return axes
+
+    def percentiles(self, row: int, column: int, each: ScoreMap) -> None:
+        title = short(each.title) + ("" if each.probability is None else f"\nprobability {each.probability:.2f}")
+        opacity = 1 if self._scene.backdrop is None else 0.7
+        self._show(self.panel(row, column, title), percentiles(each.scores) / 100, _COLOURS, opacity)
+
+    def highlight(self, axes: Axes, shares: NDArray[np.float64], colour: str) -> None:
+        picture = np.nan_to_num(self._scene.paint(shares, self._pixels))
+        layer = ListedColormap([colour])(np.zeros(picture.shape))
+        layer[..., 3] = 0.6 * np.sqrt(picture.round(6).clip(0, 1))
+        axes.imshow(layer, extent=self._extent, interpolation="nearest")
+
+    def _show(self, axes: Axes, values: NDArray[np.float64], colours: str | ListedColormap, opacity: float) -> None:
+        picture = self._scene.paint(values, self._pixels)
+        axes.imshow(picture, colours, vmin=0, vmax=1, alpha=opacity, extent=self._extent, interpolation="nearest")
+
+    def _axes(self, left: float, bottom: float, width: float, height: float) -> Axes:
+        across, down = self._size
+        return self.figure.add_axes((left / across, bottom / down, width / across, height / down))
+
+
+def _heading(scene: Scene, label: str) -> str:
+    return f"{short(scene.slide)}, {short(label)}"

@@ -35,7 +35,8 @@ def localisation_scores(
         pd.MultiIndex.from_frame(slides[["fold", "case"]])
     )
     label, seed = (
-        pd.Index(own).get_indexer(pd.Index(slides[key])) for own, key in ((panel.labels, "label"), (panel.seeds, "seed"))
+        pd.Index(own).get_indexer(pd.Index(slides[key]))
+        for own, key in ((panel.labels, "label"), (panel.seeds, "seed"))
     )
     kept = (case >= 0) & (label >= 0) & (seed >= 0)
     cells, counts = (label[kept], seed[kept], case[kept]), np.zeros(panel.probabilities.shape)

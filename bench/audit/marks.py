@@ -94,7 +94,7 @@ class MarkReader:
         regions, section = self._regions, self._section
 
         def mark(slide: str, ref: BagRef, patches: int) -> NDArray[np.int8] | None:
-            if slide not in regions:
+            if slide not in regions or patches == 1:
                 return None
             tiles = locate(ref, ref.read()).in_pixels(section.microns_per_pixel)
             if tiles.unit != PIXELS:

@@ -11,7 +11,7 @@ from milbench.datasets.errors import DataError
 from milbench.datasets.features.bag import Bag, BagRef
 from milbench.datasets.features.origin import clam_tile_size
 
-PIXELS, MICRONS, STEPS = "level-0 pixels", "microns", "grid steps"
+PIXELS, MICRONS, STEPS = "level-0 pixels", "microns", "steps of unknown length"
 THUMBNAILS = "thumbnails"
 
 
@@ -41,10 +41,12 @@ def locate(ref: BagRef, bag: Bag) -> Tiles:
         )
     origin, coords = ref.origin(), bag.coords[:, :2]
     size = origin.tile_size or _clam_size(ref.file) or _usual_step(coords)
+    # Without a tile size, nothing shows that a STAMP file is in microns.
+    unit = (MICRONS if origin.tile_size else STEPS) if origin.in_microns else STEPS if size <= 1 else PIXELS
     return Tiles(
         corners=coords + origin.margin - origin.centred * size / 2,
         size=size - 2 * origin.margin,
-        unit=MICRONS if origin.in_microns else STEPS if size <= 1 else PIXELS,
+        unit=unit,
         slide_size=origin.slide_size,
         margin=origin.margin,
     )

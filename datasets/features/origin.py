@@ -24,7 +24,9 @@ def read_origin(path: Path, group: str = "/") -> Origin:
     return Origin(
         encoder=encoder or None,
         magnification=_number(told, "target_magnification"),
-        tile_size=_number(told, "tile_size_um" if in_microns else "patch_size_level0"),
+        tile_size=_number(told, "tile_size_um") or _number(told, "tile_size")
+        if in_microns
+        else _number(told, "patch_size_level0"),
         margin=_number(told, "concentric_margin") or 0,
         in_microns=in_microns,
         slide_size=(int(width), int(height)) if width and height else None,
@@ -43,7 +45,7 @@ def clam_tile_size(patches: Path) -> float | None:
 
 _ATTRIBUTES = {
     *["encoder", "target_magnification", "patch_size_level0", "level0_width", "level0_height", "concentric_margin"],
-    *["extractor", "unit", "tile_size_um"],
+    *["extractor", "unit", "tile_size_um", "tile_size"],
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -118,6 +119,9 @@ def _read_points(path: Path) -> dict[str, Annotations]:
     title = next(filter(table.has, _CLASS_COLUMNS), None)
     columns = map(table.column, [slide_column(table, None), "x", "y"])
     classes = table.column(title) if title else [""] * len(table.rows)
+    with_commas = [cell for axis in "xy" for cell in table.column(axis) if "," in cell]
+    if with_commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell) for cell in with_commas):
+        raise DataError(f"{path}: the comma in {with_commas[0]!r} could mark decimals or thousands. Save it without.")
     points = defaultdict[tuple[str, str], list[list[float]]](list)
     for place, name, slide, x, y in zip(table.places, classes, *columns, strict=True):
         try:

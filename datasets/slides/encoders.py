@@ -128,6 +128,8 @@ def _build(name: str, recipe: Recipe, file: Path | None) -> Any:
                 num_classes=0,
                 **recipe.arguments,
             )
+    except KeyError:
+        raise DataError(f"{name} is not in timm's format. Name a model that is, or use ARCHITECTURE=FILE.") from None
     # The hub, the network and timm each have errors of their own.
     except Exception as error:
         raise DataError(

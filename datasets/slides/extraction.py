@@ -17,7 +17,7 @@ from milbench.datasets.prefetch import ahead
 from milbench.datasets.slides import tissue
 from milbench.datasets.slides.encoders import Encoder
 from milbench.datasets.slides.finding import SlideFiles
-from milbench.datasets.slides.job import Cell, drafting, fingerprint
+from milbench.datasets.slides.job import SLIDE_FILE, Cell, drafting, fingerprint, refuse_namesake
 from milbench.datasets.slides.slide import Slide
 from milbench.datasets.slides.tiling import Grid, Tiling
 
@@ -98,12 +98,13 @@ class Extractor:
             if self.masks is not None and mask_file is None:
                 raise DataError(f"{path} has no mask under --masks. Add one, named as in {name}.png.")
             inputs = {
-                "slide file": fingerprint(path),
+                SLIDE_FILE: fingerprint(path),
                 "source magnification": magnification,
                 "mask": fingerprint(mask_file) if mask_file else "Otsu",
             }
             if not (missing := [cell for cell in cells if not cell.holds(name, inputs)]):
                 return Outcome(name)
+            refuse_namesake(self.out, name, inputs)
             thumbnail = slide.thumbnail()
             if mask_file:
                 mask = tissue.read_mask(mask_file, slide.size, thumbnail.size)

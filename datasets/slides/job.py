@@ -1,5 +1,6 @@
 """The folder that extraction fills, in TRIDENT's layout. A slide's files appear whole, and none is replaced."""
 
+import glob
 import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from milbench.datasets.slides.encoders import Encoder
 from milbench.datasets.slides.tiling import Grid, Tiling
 
 CONTOURS = "contours"
+SLIDE_FILE = "slide file"
 _RECORD = "milbench"
 _SAMPLES, _SAMPLE_BYTES = 16, 2**16
 
@@ -63,6 +65,14 @@ class Cell:
         except OSError:
             raise DataError(f"{path} is damaged. Delete it, and it will be extracted again.") from None
         return True
+
+
+def refuse_namesake(out: Path, slide: str, inputs: Mapping[str, Any]) -> None:
+    """An id means one slide in all the folders, whichever command filled them."""
+    for path in out.glob(f"*/features_*/{glob.escape(slide)}.h5"):
+        with suppress(OSError), h5py.File(path, "r", locking=False) as file:
+            if _RECORD in file.attrs and json.loads(file.attrs[_RECORD])[SLIDE_FILE] != inputs[SLIDE_FILE]:
+                raise DataError(f"{path} is from another slide file of this name. Rename one, or use another --out.")
 
 
 def fingerprint(path: Path) -> str:

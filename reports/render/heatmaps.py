@@ -14,7 +14,7 @@ from milbench.reports.maps import Exhibit, Scene, ScoreMap, percentiles, top_mem
 from milbench.reports.render.canvas import short
 
 _COLOURS = "viridis"
-_TOP, _KNOWN = "#e00000", "#00b020"
+_TOP, _KNOWN = "#ffd000", "#00b020"
 _DPI = 130
 _GAP, _TITLE, _HEADING, _LEGEND = 0.08, 0.4, 0.3, 0.75
 _GALLERY_COLUMNS = 6
@@ -100,7 +100,7 @@ class _Sheet:
     def highlight(self, axes: Axes, shares: NDArray[np.float64], colour: str) -> None:
         picture = np.nan_to_num(self._scene.paint(shares, self._pixels))
         layer = ListedColormap([colour])(np.zeros(picture.shape))
-        layer[..., 3] = 0.6 * np.sqrt(picture.round(6).clip(0, 1))
+        layer[..., 3] = 0.7 * np.sqrt(picture.round(6).clip(0, 1))
         axes.imshow(layer, extent=self._extent, interpolation="nearest")
 
     def _show(self, axes: Axes, values: NDArray[np.float64], colours: str | ListedColormap, opacity: float) -> None:

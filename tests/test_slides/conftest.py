@@ -45,7 +45,9 @@ def planted(tmp_path_factory, backbone):
         localisation={"annotations": folder / "annotations"},
         grid={"aggregators": AGGREGATORS, "seeds": [0]},
         train={"epochs": 12, "lr": 3e-3, "accumulate": 2, "standardize": True, "precision": "fp32"},
-        aggregators={name: small_options(name) for name in AGGREGATORS},
+        # A narrow TransMIL classifies these slides too, but its class token need not look at the marker to do so.
+        aggregators={name: small_options(name) for name in AGGREGATORS}
+        | {"transmil": {"landmarks": 64, "lr": 2e-4, "accumulate": 1}},
     )
     results = milbench.run(study, folder / "results", quiet=True)
     tested = {name: markers[name] for name in names[-12:] if name in markers}

@@ -80,3 +80,9 @@ def test_another_tools_xml_is_not_taken_for_empty(tmp_path):
     (tmp_path / "s.xml").write_text("<Annotations><Annotation><Regions/></Annotation></Annotations>")
     with pytest.raises(DataError, match="not <ASAP_Annotations>"):
         annotations.read_annotations(tmp_path / "s.xml")
+
+
+def test_a_comma_that_could_mark_thousands_is_not_guessed(tmp_path):
+    (tmp_path / "points.csv").write_text('slide_id,x,y\ns,"1,330",20\n')
+    with pytest.raises(DataError, match="decimals or thousands"):
+        annotations.read_collection(tmp_path / "points.csv", ["s"])

@@ -174,6 +174,7 @@ def test_resuming_repeats_nothing_and_never_mixes_settings(slide, tmp_path, back
         extract(slide.parent, job, tiny_backbone(tmp_path, seed=1))
     other = write_slide(tmp_path / "elsewhere/a.tiff", picture(seed=2))
     assert "slide file" in extract(other, job, backbone).failures["a"]
+    assert "another slide file" in extract(other, job, backbone, 5).failures["a"]
     assert (first.sources[0].path / "a.h5").stat().st_mtime_ns == stamp
     with pytest.raises(InputError, match="same slide id"):
         extract([slide, other], job, backbone)

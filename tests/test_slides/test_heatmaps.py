@@ -31,7 +31,7 @@ def test_the_peak_lies_on_the_planted_marker_and_the_pass_is_predicts(planted, t
         assert set(scores["aggregator"]) >= {"transmil", "mambamil"}
         for name, own in scores.groupby("aggregator"):
             peak = own.loc[own["attention"].idxmax()]
-            assert np.abs(peak[["x", "y"]] + TILE / 2 - marker).max() <= TILE, (name, slide)
+            assert np.abs(peak[["x", "y"]].to_numpy() + TILE / 2 - marker).max() <= TILE, (name, slide)
     weights = next((model / "runs").glob("transmil*")) / "weights.safetensors"
     with h5py.File(planted.features / f"{slide}.h5") as file:
         expected = aggregators.load(weights).predict(file["features"][()]).attention[0]

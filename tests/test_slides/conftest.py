@@ -45,9 +45,10 @@ def planted(tmp_path_factory, backbone):
         localisation={"annotations": folder / "annotations"},
         grid={"aggregators": AGGREGATORS, "seeds": [0]},
         train={"epochs": 12, "lr": 3e-3, "accumulate": 2, "standardize": True, "precision": "fp32"},
-        # A narrow TransMIL classifies these slides too, but its class token need not look at the marker to do so.
+        # TransMIL's class token need not look at the marker to classify. It does not if the model is narrow, or if
+        # its landmarks far outnumber these few tiles.
         aggregators={name: small_options(name) for name in AGGREGATORS}
-        | {"transmil": {"landmarks": 64, "lr": 2e-4, "accumulate": 1}},
+        | {"transmil": {"landmarks": 64, "epochs": 6, "lr": 2e-4, "accumulate": 1}},
     )
     results = milbench.run(study, folder / "results", quiet=True)
     tested = {name: markers[name] for name in names[-12:] if name in markers}

@@ -27,7 +27,7 @@ def test_the_peak_lies_on_the_planted_marker_and_the_pass_is_predicts(planted, t
     drawn = milbench.heatmap(model, planted.features, tmp_path, only=only)
     pd.testing.assert_frame_equal(drawn.table, milbench.predict(model, planted.features, only=only).table)
     for slide, marker in planted.markers.items():
-        scores = pd.read_csv(tmp_path / slide / "scores.csv")
+        scores = pd.read_csv(tmp_path / slide / "scores.csv").query("label == 'marked'")
         assert set(scores["aggregator"]) >= {"transmil", "mambamil"}
         for name, own in scores.groupby("aggregator"):
             peak = own.loc[own["attention"].idxmax()]

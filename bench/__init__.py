@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from milbench.inference.extraction import extract as extract
     from milbench.inference.heatmaps import heatmap as heatmap
     from milbench.inference.prediction import predict as predict
+    from milbench.profiling.profile import profile as profile
     from milbench.results.questions import compare as compare
     from milbench.results.questions import delong as delong
     from milbench.results.questions import leaderboard as leaderboard
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from milbench.results.questions import verdict as verdict
     from milbench.results.report import Results as Results
     from milbench.results.report import report as report
+    from milbench.results.status import status as status
     from milbench.study import Study as Study
 
 # Imported on first use, so that `milbench --help` and the reports do not wait for torch.
@@ -31,6 +33,8 @@ _HOMES = {
     "heatmap": "inference.heatmaps",
     "leaderboard": "results.questions",
     "predict": "inference.prediction",
+    "profile": "profiling.profile",
+    "status": "results.status",
     "rank": "results.questions",
     "verdict": "results.questions",
     "report": "results.report",
@@ -47,9 +51,11 @@ __all__ = [
     "heatmap",
     "leaderboard",
     "predict",
+    "profile",
     "rank",
     "report",
     "run",
+    "status",
     "verdict",
 ]
 

@@ -12,6 +12,7 @@ from milbench.reports.comparisons import Contest, comparisons, contests
 from milbench.reports.leaderboard import COSTS, leaderboard
 from milbench.reports.maps import Exhibit
 from milbench.reports.predictions import AXES
+from milbench.reports.tuning import searches, untuned
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,15 @@ class Findings:
         boards = [leaderboard(contests(entrants)).assign(subgroup=name) for name, entrants in groups.items()]
         return pd.concat(boards, ignore_index=True) if boards else pd.DataFrame()
 
+    @cached_property
+    def tuning(self) -> pd.DataFrame:
+        return searches(self.provenance.records)
+
     @property
     def notes(self) -> list[str]:
-        return [*self.provenance.notes, *self.analysis.notes]
+        names = untuned(self.provenance.records)
+        unequal = [f"Others were tuned, but not {', '.join(names)}, which puts them at a disadvantage."] * bool(names)
+        return [*self.provenance.notes, *unequal, *self.analysis.notes]
 
     @property
     def cohort(self) -> pd.DataFrame:

@@ -15,7 +15,12 @@ _COUNTS = ["trials", "pruned", "failed", "best_trial", "val_auroc"]
 def searches(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """A row per aggregator, setting and fold. `chosen` and `space` are JSON."""
     rows = [
-        [*(record[name] for name in _KEY), *(found[name] for name in _COUNTS), json.dumps(found["chosen"]), json.dumps(found["space"])]
+        [
+            *(record[name] for name in _KEY),
+            *(found[name] for name in _COUNTS),
+            json.dumps(found["chosen"]),
+            json.dumps(found["space"]),
+        ]
         for record in records
         if (found := record.get("tuning"))
     ]

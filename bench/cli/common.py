@@ -1,10 +1,10 @@
 """What all commands share."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -14,6 +14,7 @@ from milbench.errors import InputError
 SOME_RUNS_FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
+_Item = TypeVar("_Item")
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. By default CUDA, when there is one.")]
 
@@ -37,20 +38,31 @@ def use_plugins(files: list[Path] | None) -> None:
         require_plugins(files)
 
 
+def comma_list(text: str | None, option: str, convert: Callable[[str], _Item]) -> list[_Item]:
+    try:
+        return [convert(item.strip()) for item in (text or "").split(",") if item.strip()]
+    except ValueError:
+        raise InputError(f"{option} takes numbers with commas between them, not {text!r}.") from None
+
+
+def toml_value(text: str) -> Any:
+    """What is not valid TOML is text."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip()
+
+
 def read_settings(settings: list[str] | None, names: list[str]) -> dict[str, dict[str, Any]]:
-    """Options by aggregator. Values are TOML's, and what is not valid TOML is text."""
+    """Options by aggregator."""
     options: dict[str, dict[str, Any]] = {name: {} for name in names}
     for setting in settings or []:
         key, equals, text = setting.partition("=")
         owner, _, option = key.strip().rpartition(".")
         if not equals or (owner and owner not in names):
             raise InputError(f"--set {setting} is invalid. Write OPTION=VALUE, or {names[0]}.OPTION=VALUE.")
-        try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = text.strip()
         for name in [owner] if owner else names:
-            options[name][option] = value
+            options[name][option] = toml_value(text)
     return options
 
 

@@ -11,11 +11,11 @@ from milbench.cli.common import (
     Device,
     PluginFiles,
     Settings,
+    comma_list,
     read_settings,
     reporting_bad_input,
     use_plugins,
 )
-from milbench.errors import InputError
 
 commands = typer.Typer()
 
@@ -70,24 +70,22 @@ def profile(
     settings: Settings = None,
 ) -> None:
     """Measure aggregators' speed and memory."""
-    from milbench.profiling.profile import profile
-
     with reporting_bad_input():
         use_plugins(plugin)
-        names = _items(aggregators)
+        names = comma_list(aggregators, "--aggregators", str)
         if names == ["all"]:
             names = [] if study else milbench.aggregators.names()
         owners = names or (milbench.Study.load(study).grid.aggregators if study else [])
-        result = profile(
+        result = milbench.profile(
             names,
             out,
-            patches=_numbers("patches", patches),
-            dim=_numbers("dim", dim),
+            patches=comma_list(patches, "--patches", _size) or None,
+            dim=comma_list(dim, "--dim", _size) or None,
             labels=labels,
             study=study,
             options=read_settings(settings, owners) if owners else {},
             plugins=plugin or [],
-            precisions=_items(precisions.lower()),
+            precisions=comma_list(precisions, "--precisions", str.lower),
             device=device,
             eager=eager,
             budget_gb=budget_gb,
@@ -98,11 +96,7 @@ def profile(
     raise typer.Exit(SOME_RUNS_FAILED if result.failed else 0)
 
 
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
-
-
-def _numbers(option: str, text: str | None) -> list[int] | None:
-    if text is not None and not all(item.isdecimal() and item[0] != "0" for item in _items(text)):
-        raise InputError(f"--{option} {text} is invalid. Write whole numbers with commas between them, as in 512,8000.")
-    return None if text is None else [int(item) for item in _items(text)]
+def _size(text: str) -> int:
+    if text.startswith("00"):
+        raise ValueError("The comma was meant to separate thousands.")
+    return int(text)

@@ -1,19 +1,26 @@
 """Commands that start from slides or end on them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import milbench
-from milbench.cli.common import BAD_INPUT, SOME_RUNS_FAILED, Device, reporting_bad_input
+from milbench.cli.common import (
+    BAD_INPUT,
+    SOME_RUNS_FAILED,
+    Device,
+    PluginFiles,
+    comma_list,
+    reporting_bad_input,
+    toml_value,
+    use_plugins,
+)
 from milbench.errors import InputError
 
 if TYPE_CHECKING:
     from milbench.inference.models import Choice
-
-_Item = TypeVar("_Item")
 
 commands = typer.Typer()
 Model = Annotated[Path, typer.Argument(help="A results folder, one run's folder, or a file of weights.")]
@@ -58,14 +65,14 @@ def extract(
     from milbench.starter import feature_blocks
 
     with reporting_bad_input():
-        sources = _items(source_magnification, "--source-magnification", _magnification)
+        sources = comma_list(source_magnification, "--source-magnification", _magnification)
         if len(sources) > 1:
             raise InputError(f"--source-magnification takes one number, as in 20 or 2.5, not {source_magnification!r}.")
         done = milbench.extract(
             slides,
             out,
-            _items(backbones, "--backbones", str),
-            _items(magnifications, "--magnifications", _magnification),
+            comma_list(backbones, "--backbones", str),
+            comma_list(magnifications, "--magnifications", _magnification),
             patch_size=patch_size,
             source_magnification=sources[0] if sources else None,
             masks=masks,
@@ -105,18 +112,20 @@ def predict(
     option: Option = None,
     new_cohort: NewCohort = False,
     overwrite: Overwrite = False,
+    plugin: PluginFiles = None,
     device: Device = None,
 ) -> None:
     """Apply a run, an ensemble of seeds and folds, or an authors' checkpoint to features."""
     with reporting_bad_input():
+        use_plugins(plugin)
         done = milbench.predict(
             model,
             features,
             out,
             labels=labels,
-            targets=_items(targets, "--targets", str),
+            targets=comma_list(targets, "--targets", str),
             bags=bags,
-            only=_items(only, "--only", str),
+            only=comma_list(only, "--only", str),
             new_cohort=new_cohort,
             overwrite=overwrite,
             device=device,
@@ -146,10 +155,12 @@ def heatmap(
     option: Option = None,
     new_cohort: NewCohort = False,
     overwrite: Overwrite = False,
+    plugin: PluginFiles = None,
     device: Device = None,
 ) -> None:
     """Draw the attention of one or more aggregators, and export it for QuPath."""
     with reporting_bad_input():
+        use_plugins(plugin)
         done = milbench.heatmap(
             model,
             features,
@@ -157,7 +168,7 @@ def heatmap(
             slides=slides,
             annotations=annotations,
             top_tiles=top_tiles,
-            only=_items(only, "--only", str),
+            only=comma_list(only, "--only", str),
             new_cohort=new_cohort,
             overwrite=overwrite,
             device=device,
@@ -179,23 +190,16 @@ def _choice(
     options: list[str] | None,
 ) -> "Choice":
     return {
-        "aggregators": _items(aggregators, "--aggregators", str),
+        "aggregators": comma_list(aggregators, "--aggregators", str),
         "backbone": backbone,
         "magnification": magnification,
-        "seeds": _items(seeds, "--seeds", int),
-        "folds": _items(folds, "--folds", int),
+        "seeds": comma_list(seeds, "--seeds", int),
+        "folds": comma_list(folds, "--folds", int),
         "published": published,
         "task": task,
-        "classes": _items(classes, "--classes", str),
+        "classes": comma_list(classes, "--classes", str),
         "options": dict(map(_setting, options or [])),
     }
-
-
-def _items(text: str | None, option: str, convert: Callable[[str], _Item]) -> list[_Item]:
-    try:
-        return [convert(item.strip()) for item in (text or "").split(",") if item.strip()]
-    except ValueError:
-        raise InputError(f"{option} takes numbers with commas between them, not {text!r}.") from None
 
 
 def _magnification(text: str) -> float:
@@ -203,13 +207,8 @@ def _magnification(text: str) -> float:
 
 
 def _setting(text: str) -> tuple[str, Any]:
-    import json
-
-    key, _, value = (part.strip() for part in text.partition("="))
-    try:
-        return key, json.loads(value)
-    except ValueError:
-        return key, value
+    key, _, value = text.partition("=")
+    return key.strip(), toml_value(value)
 
 
 def _end(failures: Mapping[str, str], *, any_done: bool = True) -> None:

@@ -81,10 +81,8 @@ def run(
 @commands.command()
 def status(out: Annotated[Path, typer.Argument(help="A results folder.")] = Path("results")) -> None:
     """Show how far a grid is, from any terminal."""
-    from milbench.results.status import status
-
     with reporting_bad_input():
-        typer.echo(status(out))
+        typer.echo(milbench.status(out))
 
 
 @contextmanager

@@ -208,7 +208,7 @@ def speed_key(record: dict[str, Any]) -> str:
 
 def refuse_foreign_report(folder: Path) -> None:
     if not (folder / WRITTEN).exists():
-        tables = ["predictions", "leaderboard", "overall", "comparisons", "subgroups", "runs"]
+        tables = ["predictions", "leaderboard", "overall", "comparisons", "subgroups", "runs", "tuning", "localisation"]
         _refuse_existing(folder, [PAGE, "methods.txt", "tables", "figures", *(f"{name}.csv" for name in tables)])
 
 

@@ -28,6 +28,7 @@ class Results:
     overall: pd.DataFrame
     comparisons: pd.DataFrame
     subgroups: pd.DataFrame
+    tuning: pd.DataFrame
     runs: pd.DataFrame
     report_folder: Path
     text: str
@@ -71,7 +72,7 @@ def report(
     with examined(sources, resamples=resamples, level=level, by=by, labels=labels) as datasets:
         tables = {
             name: stacked(datasets, [getattr(each, name) for each in datasets])
-            for name in ("leaderboard", "overall", "comparisons", "subgroups")
+            for name in ("leaderboard", "overall", "comparisons", "subgroups", "tuning")
         }
         tables["runs"] = stacked(datasets, [each.provenance.runs for each in datasets])
         located = stacked(datasets, [each.provenance.localisation for each in datasets])

@@ -1,9 +1,12 @@
 """Predictions from a results folder, a CSV file or memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
+from math import nan
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +19,7 @@ from milbench.reports.findings import Provenance
 from milbench.reports.predictions import AXES, OPTIONAL, REQUIRED, as_text
 from milbench.reports.render.spreadsheet import unescape
 from milbench.results.attention import AttentionFiles
-from milbench.results.folder import ResultsFolder, RunId
+from milbench.results.folder import ResultsFolder, RunId, speed_key
 
 Source = pd.DataFrame | str | PathLike[str]
 
@@ -63,12 +66,12 @@ def read_source(source: Source, extra_column: str | None) -> Iterator[Collection
 def _from_folder(folder: ResultsFolder) -> Collection:
     manifest = folder.read_manifest()
     records = {run: folder.read_record(run) for run in manifest.runs if folder.is_finished(run)}
-    rows = []
+    rows, read_speed = [], cache(folder.read_speed)
     for run in manifest.runs:
         cause = None if run in records else folder.read_failure(run)
         outcome = {"status": "finished" if run in records else "failed" if cause else "waiting", "cause": cause}
         place = {"folder": f"runs/{run.folder_name}"} if run in records else {}
-        rows.append(records.get(run, asdict(run)) | outcome | place)
+        rows.append((_unshared(records[run], read_speed) if run in records else asdict(run)) | outcome | place)
     runs = pd.DataFrame(rows, columns=[*RUN_KEY, "status", *_MEASURES, "cause", "folder"])
     # A seed that lacks a fold was tested on other slides than the rest, so it cannot be averaged with them.
     partial = {replace(run, fold=0, digest="") for run in manifest.runs if run not in records}
@@ -91,6 +94,13 @@ def _from_folder(folder: ResultsFolder) -> Collection:
         for each in manifest.tables
     ]
     return Collection(folder.path.resolve().name, f"{folder.path}: ", predictions, provenance, tables)
+
+
+def _unshared(record: dict[str, Any], read_speed: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
+    """A run that shared its device gets the throughput that was measured alone afterwards, or none."""
+    if not record.get("shared_device"):
+        return record
+    return record | {"bags_per_second": nan, "inference_bags_per_second": nan} | read_speed(speed_key(record))
 
 
 def _localisation(files: AttentionFiles, runs: list[RunId]) -> pd.DataFrame:

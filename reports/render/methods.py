@@ -7,6 +7,7 @@ from typing import Any
 from milbench.reports.findings import Findings
 from milbench.reports.predictions import AXES, DEFAULTS
 from milbench.reports.render.wording import listed
+from milbench.reports.tuning import untuned
 
 _TRAINING = {
     "lr": "learning rate",
@@ -57,19 +58,23 @@ def _design(findings: Findings) -> str:
 def _training(records: list[dict[str, Any]]) -> list[str]:
     if not records:
         return []
+    fixed = [
+        {
+            key: record["train"].get(key, False)
+            for key in _TRAINING
+            if key not in record.get("tuning", {}).get("space", ())
+        }
+        for record in records
+    ]
     usual = {
-        key: Counter(record["train"].get(key, False) for record in records).most_common(1)[0][0] for key in _TRAINING
+        key: Counter(values).most_common(1)[0][0]
+        for key in _TRAINING
+        if (values := [each[key] for each in fixed if key in each])
     }
     exceptions = {
         f"{record['aggregator']} ({_settings(own)})": None
-        for record in records
-        if (
-            own := {
-                key: record["train"].get(key, False)
-                for key in _TRAINING
-                if record["train"].get(key, False) != usual[key]
-            }
-        )
+        for record, each in zip(records, fixed, strict=True)
+        if (own := {key: value for key, value in each.items() if value != usual[key]})
     }
     in_force = {key: value for key, value in usual.items() if value is not False}
     environments = [record["environment"] for record in records]
@@ -78,9 +83,24 @@ def _training(records: list[dict[str, Any]]) -> list[str]:
         "Models were trained with AdamW, linear warm-up and cosine annealing, and the epoch with the best validation "
         f"macro AUROC was tested once ({_settings(in_force)}).",
         *([f"The exceptions were {listed(list(exceptions))}."] if exceptions else []),
+        *_tuning(records),
         f"We used milbench {_values(each['packages']['milbench'] for each in environments)} with PyTorch "
         f"{_values(each['packages']['torch'] for each in environments)} on "
         f"{_values(each['hardware'] for each in environments)}.",
+    ]
+
+
+def _tuning(records: list[dict[str, Any]]) -> list[str]:
+    tuned = [record for record in records if "tuning" in record]
+    if not tuned:
+        return []
+    others = f" except {listed(names)}" if (names := untuned(records)) else ""
+    pruning = " and median pruning" * all(record["tuning"]["prune"] for record in tuned)
+    return [
+        f"Each model{others} was tuned separately for each setting and fold, on its training and validation sets alone, "
+        f"with {_values(record['tuning']['trials'] for record in tuned)} trials of Optuna "
+        f"{_values(record['environment']['packages']['optuna'] for record in tuned)} (TPE{pruning}); the best values "
+        "were then trained anew on other seeds."
     ]
 
 

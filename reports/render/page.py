@@ -63,6 +63,7 @@ def _section(findings: Findings, pictures: Sequence[Picture]) -> dict[str, Any]:
         "notes": terminal.footnotes(findings),
         "pictures": [picture for picture in pictures if picture.kind != GALLERY],
         "gallery": [picture for picture in pictures if picture.kind == GALLERY],
+        "searches": [wording.search(row) for row in findings.tuning.to_dict("records")],
         "by": findings.by,
         "subgroups": [line for line in _lines(findings.subgroups) if line["label"] == MACRO],
         "cohort": _cohort(findings.cohort),

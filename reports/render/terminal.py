@@ -12,6 +12,7 @@ from milbench.reports.scoring import MIN_CLASS_PATIENTS
 from milbench.reports.stats.metrics import ALL_METRICS, LOCALISATION
 
 _SHOWN = ("auroc", "accuracy", "ece")
+_MOST_SEARCHES = 20
 
 
 def render(findings: Findings) -> str:
@@ -22,7 +23,7 @@ def render(findings: Findings) -> str:
     ]
     if findings.by:
         remarks.append(f"The subgroups by {findings.by} are in subgroups.csv and on the page.")
-    return "\n\n".join([*tables(findings), "\n".join([*footnotes(findings), *remarks])])
+    return "\n\n".join([*tables(findings), *_tuning(findings.tuning), "\n".join([*footnotes(findings), *remarks])])
 
 
 def tables(findings: Findings) -> list[str]:
@@ -36,6 +37,12 @@ def tables(findings: Findings) -> list[str]:
             if rows["metric"].isin(LOCALISATION).any():
                 blocks.append(_table(rows[rows["metric"].isin(LOCALISATION)], list(LOCALISATION), with_costs=False))
     return blocks
+
+
+def _tuning(searches: pd.DataFrame) -> list[str]:
+    rows = [wording.search(row) for row in searches.head(_MOST_SEARCHES).to_dict("records")]
+    rest = f"\nAll {len(searches)} searches are in tuning.csv." * (len(searches) > len(rows))
+    return [f"Tuning\n{tabulate(rows, wording.SEARCH_TITLES, disable_numparse=True)}{rest}"] if rows else []
 
 
 def footnotes(findings: Findings) -> list[str]:

@@ -1,5 +1,6 @@
 """How numbers and names are put into words, in every format."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from milbench.reports.predictions import DEFAULTS, MACRO
 from milbench.reports.stats.metrics import ALL_METRICS
 
 Row = Mapping[Any, Any]
+SEARCH_TITLES = ["Aggregator", "Setting", "Fold", "Trials", "Chosen values"]
 
 
 def interval(row: Row) -> str:
@@ -63,3 +65,14 @@ def shown_labels(rows: pd.DataFrame) -> list[str]:
     """The macro mean, then each label if there are several."""
     labels = [label for label in rows["label"].unique() if label != MACRO]
     return [MACRO, *labels] if len(labels) > 1 else [MACRO]
+
+
+def search(row: Row) -> list[str]:
+    """The cells under SEARCH_TITLES."""
+    ends = ", ".join(f"{row[end]} {end}" for end in ("pruned", "failed") if row[end])
+    chosen = ", ".join(
+        f"{key} = {format(value, '.3g') if isinstance(value, float) else json.dumps(value)}"
+        for key, value in json.loads(row["chosen"]).items()
+    )
+    where = setting({**row, "part": "test"}, "features")
+    return [row["aggregator"], where, str(row["fold"]), f"{row['trials']}" + f" ({ends})" * bool(ends), chosen]

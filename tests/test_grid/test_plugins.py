@@ -187,3 +187,12 @@ def test_an_installed_package_reaches_the_leaderboard_the_comparisons_and_the_pr
     listing = call("list").stdout
     assert "broken is disabled" in listing
     assert "max is disabled: An aggregator named 'max' exists already" in listing
+
+
+def test_predict_takes_the_plugins_file(cohort):
+    run(cohort, names=["top-k"], plugins=[EXAMPLE])
+    run(cohort, "other")
+    arguments = "predict", cohort / "out", cohort / "features", "--only", "s55", "--out", cohort / "new.csv"
+    assert "--plugin" in command(*arguments).stderr
+    assert command(*arguments, "--plugin", EXAMPLE).exit_code == 0
+    assert set(pd.read_csv(cohort / "new.csv")["aggregator"]) == {"top-k"}

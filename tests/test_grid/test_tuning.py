@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -160,3 +161,18 @@ def test_the_ends_of_each_declared_space_build(cohort, name):
 def test_a_bad_space_is_refused_before_training(cohort, settings, message):
     with pytest.raises(milbench.InputError, match=message):
         run(cohort, **{"tune": {}} | settings)
+
+
+def test_reports_show_budgets_and_chosen_values(cohort):
+    tables = SMALL | {"<b>fixed": {"model": "max", "width": 8, "dropout": 0.1, "lr": 0.01, "accumulate": 2}}
+    tuned(cohort, names=["mean", "<b>fixed"], aggregators=tables, seeds=[0, 1])
+    results = milbench.report(cohort / "out")
+    (row,) = pd.read_csv(results.report_folder / "tuning.csv").to_dict("records")
+    chosen = json.loads(row["chosen"])
+    assert (row["aggregator"], row["trials"], chosen) == ("mean", 3, records_in(cohort / "out")[-1]["tuning"]["chosen"])
+    for text in str(results), (results.report_folder / "report.html").read_text():
+        assert f"width = {chosen['width']}" in text
+        assert "Others were tuned, but not" in text
+    methods = (results.report_folder / "methods.txt").read_text()
+    assert "Each model except <b>fixed was tuned" in methods
+    assert "with 3 trials of Optuna" in methods

@@ -97,7 +97,10 @@ def test_flops_count_fused_attention_and_grouped_convolutions_like_plain_product
     [
         ([], "Name what to profile"),
         (["--aggregators", "tranmil"], "Did you mean 'transmil'"),
-        (["--aggregators", "mean", "--patches", "1,000"], "--patches 1,000 is invalid"),
+        (
+            ["--aggregators", "mean", "--patches", "1,000"],
+            "--patches takes numbers with commas between them, not '1,000'",
+        ),
         (["--aggregators", "mean", "--patches", "9999999"], "from 1 to 2,000,000"),
         (["--aggregators", "mean", "--precisions", "fp16"], "takes auto, fp32 or bf16"),
         (["--aggregators", "mean", "--set", "widht=3"], "Did you mean 'width'"),

@@ -17,6 +17,7 @@ from milbench.grid.executors.local import default_threads, place_workers, run_he
 from milbench.grid.executors.slurm import require_slurm, run_on_slurm
 from milbench.grid.plan import list_runs, make_plan
 from milbench.grid.progress import Display
+from milbench.grid.speed import measure_alone
 from milbench.inference.attention import record_attention
 from milbench.reports.render.spreadsheet import write_csv
 from milbench.results.folder import Manifest, ResultsFolder, atomic_file
@@ -66,14 +67,14 @@ def run(
             manifest = Manifest([run.id for run in runs], precision, threads, inputs.notes)
             _record(study, inputs, folder, manifest)
             pending = [run for run in runs if not folder.is_finished(run.id)]
-            plan = make_plan(pending, folder, study.grid.plugins, checkpoint_seconds, tensorboard=tensorboard)
+            whole = make_plan(runs, folder, study.grid.plugins, checkpoint_seconds, tensorboard=tensorboard)
         precisions = " and ".join(sorted({entry.training.precision for entry in entries}))
-        working = replace(plan, runs=[run for run in pending if not run.entry.broken])
+        working = replace(whole, runs=[run for run in pending if not run.entry.broken])
         places = place_workers(working, devices, workers, cores) if working.runs and not slurm else []
         where = "Slurm" if slurm else ", ".join(dict.fromkeys(map(str, places or devices[:1])))
         where += f" ({len(places)} workers)" * (len(places) > 1)
         display.say(f"{len(runs)} runs, {len(runs) - len(pending)} already finished; {where}, {precisions}.")
-        with display.watching(plan):
+        with display.watching(replace(whole, runs=pending)):
             for each in (run for run in pending if run.entry.broken):
                 with folder.writing():
                     folder.write_failure(each.id, str(each.entry.broken), "")
@@ -87,6 +88,8 @@ def run(
                 _record(study, inputs, folder, manifest)
             finished = [run.id for run in runs if folder.is_finished(run.id)]
             Unfinished.discard_finished(folder, finished)
+            if not slurm:
+                measure_alone(whole, devices[0])
             if tensorboard:
                 add_missing_boards(folder, finished)
             record_attention(study, inputs, finished, folder, devices[0], display.say)

@@ -104,8 +104,8 @@ class Tuner:
                 if (step := member * epochs + count) not in reports:
                     reports[step] = _score(best_epoch(curve[:count]))
                     proposal.report(reports[step], step)
-            if len(curve) >= max(2, self._base.entry.training.patience // 4) and proposal.should_prune():
-                raise optuna.TrialPruned
+                    if count >= max(2, self._base.entry.training.patience // 4) and proposal.should_prune():
+                        raise optuna.TrialPruned
 
         try:
             run = replace(self._base, entry=self._base.entry.changed(values))

@@ -145,7 +145,7 @@ class Worker:
                 return
         except UnwritableError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._record_fault(active.job, error)
         self._active.remove(active)
         self._idle.append(active.lane)
@@ -153,7 +153,7 @@ class Worker:
         # The run's graphs have been dropped, but their memory is no use to another stream until it is given back.
         torch.cuda.empty_cache()
 
-    def _record_fault(self, job: Job, error: Exception) -> None:
+    def _record_fault(self, job: Job, error: BaseException) -> None:
         digest = job.run.id.digest
         # One that ran alone has had its second chance already.
         attempts = self._too_large.get(digest, 0 if job.shares_process else 1) + 1

@@ -47,6 +47,7 @@ def test_the_leaderboards_throughput_never_comes_from_runs_that_shared_the_devic
     for file in (cohort / "out/speed").iterdir():
         file.unlink()
     assert milbench.report(cohort / "out", tables_only=True).leaderboard["bags_per_second"].isna().all()
+    assert grid("out", 4).leaderboard["bags_per_second"].notna().all()
 
 
 def test_no_run_is_added_without_free_memory(cohort, grid, monkeypatch):

@@ -176,3 +176,11 @@ def test_reports_show_budgets_and_chosen_values(cohort):
     methods = (results.report_folder / "methods.txt").read_text()
     assert "Each model except <b>fixed was tuned" in methods
     assert "with 3 trials of Optuna" in methods
+
+
+def test_a_checkpoint_of_an_equal_trial_changes_no_verdict(cohort):
+    space = {"mean": {"width": 8, "dropout": 0.0, "accumulate": 1, "search": {"lr": [1e-5, 1e-2]}}}
+    grid = study(cohort, ["mean"], aggregators=space, tune={"trials": 10}, train={"epochs": 4, "patience": 4})
+    for seconds in 0, 60:
+        milbench.run(grid, cohort / f"out{seconds}", workers=0, checkpoint_seconds=seconds, quiet=True)
+    assert trials_in(cohort / "out0") == trials_in(cohort / "out60")

@@ -13,7 +13,6 @@ from milbench.audit.plugins import load_plugins
 from milbench.children import Child
 from milbench.errors import InputError, Problems
 from milbench.grid.plan import Plan
-from milbench.grid.speed import measure_alone
 from milbench.grid.worker import Worker
 from milbench.results.unfinished import Unfinished
 
@@ -63,7 +62,6 @@ def run_here(plan: Plan, places: list[torch.device], device: torch.device) -> No
         _Pool(plan).run(places)
     else:
         Worker(plan, device).work()
-    measure_alone(plan, device)
 
 
 def _has_small_bags(features: FeatureSet) -> bool:

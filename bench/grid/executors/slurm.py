@@ -17,6 +17,7 @@ from milbench.errors import InputError, Problems
 from milbench.grid.executors.local import place_workers, run_here
 from milbench.grid.plan import Plan
 from milbench.grid.run import Run
+from milbench.grid.speed import measure_alone
 from milbench.results.folder import read_json, write_json
 from milbench.study import Slurm
 from milbench.training.device import choose_devices
@@ -40,6 +41,8 @@ class _Task:
         places = place_workers(plan, devices, self.workers, self.settings.cpus, memory) if plan.runs else []
         # Always in a child: submitit's signal handlers, which raise, must not interrupt a run.
         run_here(self.plan, places or devices[:1], devices[0])
+        with self.plan.folder.locked():
+            measure_alone(self.plan, devices[0])
 
     def checkpoint(self) -> Any:
         """submitit calls this on pre-emption and before the time limit, and requeues what it returns."""

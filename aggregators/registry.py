@@ -28,8 +28,8 @@ class Registration:
     kind: Kind
     """Another process can find all kinds but the calling program's own."""
     origin: str
-    code: str | None
-    """A hash of a user's code."""
+    code: Callable[[], str | None]
+    """A hash of a user's code: of a file as it was imported, and of a notebook's class as it is now."""
 
 
 _REGISTRY: dict[str, Registration] = {}
@@ -59,12 +59,12 @@ def register(name: str) -> Callable[[_ModuleType], _ModuleType]:
 def _registration(model: type[nn.Module]) -> Registration:
     aggregator = model if issubclass(model, Aggregator) else adapt(model)
     if model.__module__.startswith("milbench.") and not _IMPORTING:
-        return Registration(aggregator, "built-in", "milbench", None)
+        return Registration(aggregator, "built-in", "milbench", lambda: None)
     module = sys.modules[model.__module__]
     file = None if model.__module__ == "__main__" else getattr(module, "__file__", None)
     kind, origin = _IMPORTING[-1] if _IMPORTING else ("program", str(Path(file).resolve()) if file else "this program")
-    code = fingerprint.of_file(Path(file), module.__package__ or "") if file else fingerprint.of_class(model)
-    return Registration(aggregator, kind, origin, code)
+    code = fingerprint.of_file(Path(file), module.__package__ or "") if file else None
+    return Registration(aggregator, kind, origin, lambda: code or fingerprint.of_class(model))
 
 
 @contextmanager
@@ -79,6 +79,10 @@ def importing(kind: Kind, origin: str) -> Iterator[None]:
             raise
         frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
         place = f" at line {frames[0].lineno}" if frames else ""
+        if isinstance(error, SystemExit):
+            raise BrokenPluginError(
+                f"{origin} cannot be imported: it exits{place}. Move a script's work under if __name__ == '__main__'."
+            ) from error
         raise BrokenPluginError(
             f"{origin} cannot be imported: {type(error).__name__}{place}: {str(error).rstrip('.')}. Repair it."
         ) from error

@@ -63,7 +63,7 @@ def verify(name: str, options: Mapping[str, Any], device: str | None) -> Iterato
 def _explain(error: Exception) -> str:
     if isinstance(error, contract.BrokenPromiseError | aggregators.AggregatorError):
         return str(error)
-    libraries = [Path(each.__file__ or "").parent for each in (torch, aggregators)] + [Path(__file__).parent]
+    libraries = [Path(torch.__file__).parents[1], Path(aggregators.__file__).parent, Path(__file__).parent]
     frames = traceback.extract_tb(error.__traceback__)
     own = [each for each in frames if not any(Path(each.filename).is_relative_to(folder) for folder in libraries)]
     return describe_fault(error) + (f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else "")

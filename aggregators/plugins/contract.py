@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from milbench.aggregators.bags import Bags
 from milbench.aggregators.checkpoint import load, save
-from milbench.aggregators.model import Model, build
+from milbench.aggregators.model import Blueprint, Model, build
 from milbench.aggregators.registry import lookup
 
 TASKS = {"binary": 2, "multiclass": 3, "multilabel": 4}
@@ -170,7 +170,7 @@ def survives_saving_and_loading(subject: Subject) -> None:
     require(same, "it predicts otherwise once reloaded. Keep all state in parameters and buffers")
 
 
-def passes_gradients_to_a_meta_embedder(subject: Subject) -> None:
+def passes_gradients_back_to_the_features(subject: Subject) -> None:
     model = subject.model(dim=[5, DIM - 5], embed_width=6)
     slopes = gradients(model, model.loss(Bags.of([subject.bag(30)]), subject.targets(1)).sum())
     reached = all(slope.any() for name, slope in slopes.items() if name.startswith("embedder."))
@@ -185,6 +185,23 @@ def leaves_out_unknown_labels(subject: Subject) -> None:
         finite = unknown.isfinite() and all(each.isfinite().all() for each in gradients(model, unknown).values())
         require(finite, "an unknown label, which is NaN, reaches the loss")
         require(unknown != negative, "an unknown label counts as a negative")
+
+
+@torch.no_grad()
+def require_trustworthy(blueprint: Blueprint, device: torch.device) -> None:
+    """The two faults that would let a run finish with wrong results. Every run of a user's aggregator is checked."""
+    first, second = (Model(replace(blueprint, precision="fp32")).to(device).eval() for _ in range(2))
+    second.load_state_dict(first.state_dict())
+    bags = [torch.randn(patches, first.dim, device=device) for patches in (100, 128)]
+    one, other, results = padded(bags, 160), padded(bags, 160), []
+    for model, batch in (first, one), (second, one), (first, other):
+        torch.manual_seed(0)
+        results.append(model(batch).final_logits.nan_to_num())
+    advice = f"(`milbench verify {blueprint.aggregator}` checks more)"
+    require_equivalent(
+        results[1], results[0], f"Keep all state in parameters and buffers {advice}. Reloaded, logits are"
+    )
+    require_equivalent(results[2], results[0], f"Mask the padding {advice}. With other padding, logits are")
 
 
 class _Trace(TorchDispatchMode):
@@ -221,7 +238,7 @@ CHECKS: list[Callable[[Subject], None]] = [
     ignores_padding_in_training,
     ignores_order_if_it_says_so,
     survives_saving_and_loading,
-    passes_gradients_to_a_meta_embedder,
+    passes_gradients_back_to_the_features,
     leaves_out_unknown_labels,
     can_be_captured_if_it_says_so,
 ]

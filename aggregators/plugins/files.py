@@ -3,6 +3,7 @@
 import linecache
 import sys
 from importlib import invalidate_caches
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +12,7 @@ import xxhash
 
 from milbench.aggregators import registry
 from milbench.aggregators.errors import AggregatorError
+from milbench.aggregators.plugins import fingerprint
 
 _MODULES: dict[Path, list[str]] = {}
 """What each loaded file added to `sys.modules` from its own folder."""
@@ -33,6 +35,7 @@ def load_plugin(path: str | PathLike[str]) -> list[str]:
     invalidate_caches()
     linecache.checkcache()
     try:
+        _refuse_shadowed(file)
         with registry.importing("file", str(file)):
             exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     finally:
@@ -49,6 +52,20 @@ def unload_plugin(path: str | PathLike[str]) -> None:
         del sys.path[len(sys.path) - 1 - sys.path[::-1].index(str(file.parent))]
     for name in _MODULES.pop(file, []):
         sys.modules.pop(name, None)
+
+
+def _refuse_shadowed(file: Path) -> None:
+    """Python has one module per name, so a plugin could be handed another's utils.py without any error."""
+    for neighbour in fingerprint.own_files(file)[1:]:
+        name = neighbour.relative_to(file.parent).parts[0].removesuffix(".py")
+        spec = find_spec(name)
+        places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+        if places and Path(places[0]).resolve() not in (
+            (file.parent / each).resolve() for each in (name, f"{name}.py")
+        ):
+            raise AggregatorError(
+                f"The plugin {file} imports {name}, and would get {places[0]} instead of its own. Rename one of them."
+            )
 
 
 def _lies_in(folder: Path, module: str) -> bool:

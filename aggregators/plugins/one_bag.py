@@ -33,7 +33,11 @@ class OneBag(Aggregator):
     def forward(self, bags: Bags) -> Output:
         features = bags.features
         with torch.autocast(features.device.type, torch.bfloat16, enabled=features.dtype == torch.bfloat16):
-            unpadded = [bag[:length].float() for bag, length in zip(features, bags.lengths.tolist(), strict=True)]
+            # Copies, since the module may work in place.
+            unpadded = [
+                bag[:length].to(torch.float32, copy=True)
+                for bag, length in zip(features, bags.lengths.tolist(), strict=True)
+            ]
             results = [self._split(self.module(bag)) for bag in unpadded]
 
         def attention() -> Tensor:
@@ -57,7 +61,7 @@ class OneBag(Aggregator):
         if (rows.numel() != len(bag) and rows.shape[-1:] != bag.shape[:1]) or (rows < 0).any():
             raise AggregatorError(
                 f"{self.module_type.__name__}.forward returned attention of the shape {list(rows.shape)}, from "
-                f"{float(rows.min()):.3g} up. Return weights of 0 or more, as [{len(bag)}] or [rows, {len(bag)}]."
+                f"{float(rows.detach().min()):.3g} up. Return weights of 0 or more, as [{len(bag)}] or [rows, {len(bag)}]."
             )
         return F.normalize(rows.reshape(-1, len(bag)).clamp(min=1e-30), p=1, eps=0)
 

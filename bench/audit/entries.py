@@ -96,7 +96,7 @@ def _entry(study: Study, name: str, model: str) -> Entry:
     if unknown := [f"Unknown key {key!r}. {did_you_mean(key, known)}" for key in given if key not in known]:
         raise InputError("\n".join(unknown))
     own_space = given.pop("search", {})
-    entry = Entry(name, model, {}, study.train, registered.code).changed(given)
+    entry = Entry(name, model, {}, study.train, registered.code()).changed(given)
     if entry.training.per_label and len(study.data.targets) == 1 and not study.data.separator:
         raise InputError("per_label = true needs several target columns. Remove it.")
     if entry.training.precision == "auto" and not registered.aggregator.mixed_precision:

@@ -10,14 +10,12 @@ from milbench import aggregators
 from milbench.aggregators import AggregatorError
 from milbench.aggregators.errors import did_you_mean
 from milbench.errors import InputError
-from milbench.study import Range, Tuning
+from milbench.study import Range, Training, Tuning
 
 Dimension = list[Any] | dict[str, Any]
 """Choices, or low, high and log. The bounds are integers for an integer option."""
 
-_EVERY_AGGREGATOR: dict[str, Dimension] = {"lr": {"low": 2e-5, "high": 2e-3, "log": True}, "accumulate": [1, 4, 16]}
 _TRAINING_KEYS = ["lr", "weight_decay", "accumulate", "warmup_epochs", "max_patches", "balanced", "standardize"]
-"""The other [train] keys would make budgets or data unequal."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,14 @@ def make_search(
         raise InputError("search must be a table, as in search = { lr = [1e-4, 1e-3] }.")
     known, declared = _tunable(model), aggregators.lookup(model).search_space
     if unknown := [key for key in (*declared, *own) if key not in known]:
-        raise InputError(f"{unknown[0]!r} cannot be tuned. {did_you_mean(unknown[0], known)}")
-    inherited = {**_EVERY_AGGREGATOR, **declared, **{key: each for key, each in tuning.search.items() if key in known}}
+        raise InputError(f"{unknown[0]!r} cannot be tuned. {_why_not(unknown[0], known)}")
+    if both := [key for key in own if key in pinned]:
+        raise InputError(f"{both[0]} is both set and searched. Remove one of the two.")
+    inherited = {
+        **_every_aggregator(current),
+        **declared,
+        **{key: each for key, each in tuning.search.items() if key in known},
+    }
     given = {key: each for key, each in inherited.items() if key not in pinned} | dict(own)
     space = {key: _dimension(key, given[key], current.get(key)) for key in sorted(given)}
     for key, dimension in space.items():
@@ -54,7 +58,19 @@ def make_search(
 def check_shared_space(tuning: Tuning, models: Sequence[str]) -> None:
     known = {key for model in models for key in _tunable(model)}
     if unknown := [key for key in tuning.search if key not in known]:
-        raise InputError(f"{unknown[0]!r} under [tune.search] cannot be tuned. {did_you_mean(unknown[0], known)}")
+        raise InputError(f"{unknown[0]!r} under [tune.search] cannot be tuned. {_why_not(unknown[0], known)}")
+
+
+def _every_aggregator(current: Mapping[str, Any]) -> dict[str, Dimension]:
+    """It stretches to the study's own values, so that they are always tried."""
+    lr = {"low": min(2e-5, current["lr"]), "high": max(2e-3, current["lr"]), "log": True}
+    return {"lr": lr, "accumulate": sorted({1, 4, 16, current["accumulate"]})}
+
+
+def _why_not(key: str, known: Collection[str]) -> str:
+    if key in Training.model_fields:
+        return "That would make budgets or data unequal. Set it under [train]."
+    return did_you_mean(key, known)
 
 
 def _tunable(model: str) -> list[str]:
@@ -75,8 +91,8 @@ def _dimension(key: str, given: Any, current: Any) -> Dimension:
             whole = type(given["low"]) is type(given["high"]) is int and not isinstance(current, float)
             return bounds.model_dump() | ({"low": given["low"], "high": given["high"]} if whole else {})
     raise InputError(
-        f"The search space of {key} is invalid ({cause}). Write {key} = [1, 2, 4], or "
-        f"{key} = {{ low = 1e-5, high = 1e-3, log = true }}."
+        f"The search space of {key} is invalid ({cause}). Write a list of choices, as in [A, B], or a range, as in "
+        "{ low = A, high = B } with log = true for a log scale."
     )
 
 

@@ -59,7 +59,9 @@ def read_settings(settings: list[str] | None, names: list[str]) -> dict[str, dic
     for setting in settings or []:
         key, equals, text = setting.partition("=")
         owner, _, option = key.strip().rpartition(".")
-        if not equals or (owner and owner not in names):
+        if owner and owner not in names:
+            raise InputError(f"--set {setting} is for {owner}, which is not among {', '.join(names)}. Remove it.")
+        if not equals:
             raise InputError(f"--set {setting} is invalid. Write OPTION=VALUE, or {names[0]}.OPTION=VALUE.")
         for name in [owner] if owner else names:
             options[name][option] = toml_value(text)

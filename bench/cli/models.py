@@ -43,13 +43,14 @@ def verify(
     """Run the contract suite on an aggregator, such as your own."""
     from milbench.listing import verify
 
-    broken = 0
+    complaints = list[str]()
     with reporting_bad_input():
         use_plugins(plugin)
         for promise, complaint in verify(name, read_settings(settings, [name])[name], device):
-            typer.echo(f"FAILED  {promise}, {complaint}" if complaint else f"ok      {promise}")
-            broken += bool(complaint)
-    raise typer.Exit(SOME_RUNS_FAILED if broken else 0)
+            cause = "for the same reason" if complaint in complaints else complaint
+            typer.echo(f"FAILED  {promise}, {cause}" if complaint else f"ok      {promise}")
+            complaints += [complaint] if complaint else []
+    raise typer.Exit(SOME_RUNS_FAILED if complaints else 0)
 
 
 @commands.command()

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from milbench import aggregators
 from milbench.aggregators import Model, PerLabelModel
+from milbench.aggregators.plugins.contract import require_trustworthy
 from milbench.audit.cohorts import MAIN
 from milbench.grid.run import Fold, Run
 from milbench.results.folder import ResultsFolder, RunOutput, atomic_file
@@ -97,6 +98,9 @@ def make_trainer(run: Run, columns: list[int], bench: Workbench, moments: tuple[
 def fit(run: Run, bench: Workbench, checkpoints: Checkpoints, on_epoch: OnEpoch) -> Work[list[Trained]]:
     """Train the run's model, or one per label, from the last checkpoint on, and score the fold's other parts."""
     loader, members = bench.loaders[MAIN], []
+    if run.entry.code:
+        seed_all(0)
+        require_trustworthy(run.blueprint, loader.device)
     moments = loader.moments(run.split.train.tolist()) if run.blueprint.standardize else None
     scored = {part: (bench.loaders.get(part, loader), rows) for part, (_, rows) in run.fold.scored.items()}
     bags = [(source, row) for source, rows in scored.values() for row in rows]

@@ -49,7 +49,7 @@ class Job:
         run, device, measured = self.run, bench.loaders[MAIN].device, dict[str, Any]()
         self._device = str(device)
         self._note("starting")
-        if registration(run.entry.model).code != run.entry.code:
+        if (registered := registration(run.entry.model)).kind != "program" and registered.code() != run.entry.code:
             raise InputError(f"The code of {run.entry.model} has changed since the command began. Run it again.")
         if self._tuner:
             if not self._tuner.finished:

@@ -69,6 +69,7 @@ class Tuner:
         complete = {number: trial for number, trial in enumerate(trials, 1) if trial.state == "complete"}
         best, states = max(complete, key=lambda number: complete[number].score or 0), Counter(t.state for t in trials)
         return asdict(self._search) | {
+            "sampler": "TPE" if len(trials) > _RANDOM_TRIALS else "random search",
             "pruned": states["pruned"],
             "failed": states["failed"],
             "best_trial": best,

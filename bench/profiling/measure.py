@@ -4,6 +4,7 @@ import ctypes
 import gc
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -30,6 +31,7 @@ from milbench.training.measurement import PeakMemory
 from milbench.training.step import TrainingStep
 
 OUT_OF_MEMORY = "out of memory"
+TRACE_SUFFIX = ".milbench-trace.json"
 _WARM_UP_SHARE = 0.2
 _FEWEST_STEPS, _MOST_STEPS = 5, 1000
 _FIRST_PROBE = 1024
@@ -59,9 +61,6 @@ def measure_all(tasks: list[tuple[Case, bool]], settings: Settings, results: Pat
     """Appends a JSON line for each case: its timing, or where its flag is set, its largest bag."""
     require_plugins(settings.plugins)
     with repeatable(settings.device, settings.threads), Lane(settings.device).entered():
-        # Libraries that load on first use are no part of the model's memory.
-        with suppress(Exception), _prepared(replace(tasks[0][0], patches=16, bag=None), settings.device) as setup:
-            setup.step()
         _limit_memory(settings.device)
         for case, is_search in tasks:
             try:
@@ -120,6 +119,10 @@ def _start_afresh(device: torch.device) -> PeakMemory:
 
 
 def _timing(case: Case, settings: Settings) -> dict[str, Any]:
+    # Libraries and kernels that load on first use are no part of the model's memory.
+    with _prepared(case, settings.device) as setup:
+        setup.step()
+    del setup
     memory = _start_afresh(settings.device)
     with _prepared(case, settings.device) as setup:
         _time_steps(setup.step, settings.device, _WARM_UP_SHARE * settings.seconds, fewest=2)
@@ -166,7 +169,8 @@ def _time_steps(step: Callable[[], object], device: torch.device, seconds: float
 
 def _trace(step: Callable[[], object], case: Case, path: str, settings: Settings) -> str:
     assert settings.traces
-    name = "_".join(file_safe(str(part)) for part in (*case.row.values(), path) if part is not None) + ".json"
+    name = "_".join(file_safe(str(part)) for part in (*case.row.values(), path) if part is not None) + TRACE_SUFFIX
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     kinds = torch.profiler.ProfilerActivity
     with torch.profiler.profile(
         activities=[kinds.CPU] + [kinds.CUDA] * (settings.device.type == "cuda"), record_shapes=True

@@ -19,7 +19,7 @@ from milbench.children import Child
 from milbench.errors import InputError, as_input_error
 from milbench.profiling import presentation
 from milbench.profiling.cases import Case, check_sizes, generated_cases, study_cases, variants
-from milbench.profiling.measure import OUT_OF_MEMORY, Settings, measure_all
+from milbench.profiling.measure import OUT_OF_MEMORY, TRACE_SUFFIX, Settings, measure_all
 from milbench.reports.render.spreadsheet import write_csv
 from milbench.results.folder import atomic_file
 from milbench.study import Study
@@ -159,6 +159,8 @@ def _claim(folder: Path, *, trace: bool) -> None:
         raise InputError(f"{folder / taken[0]} was not written by milbench. Move it, or use another --out.")
     with as_input_error(OSError, prefix=f"{folder} cannot be written to. Choose another folder with --out: "):
         (folder / "traces" if trace else folder).mkdir(parents=True, exist_ok=True)
+        for earlier in (folder / "traces").glob(f"*{TRACE_SUFFIX}"):
+            earlier.unlink()
         (folder / _MARKER).touch()
 
 

@@ -1,13 +1,35 @@
 """The [slurm] section."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from milbench.study.fields import Section, listed
 
 _Line = Annotated[str, Field(pattern=r"^[^\r\n]+$")]
-_Flag = Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")]
+_MILBENCHS_OWN = {"array", "output", "error", "signal", "requeue", "no-requeue", "nodes", "ntasks", "wait", "wrap"}
+_OWN_KEYS = {"time": "minutes", "cpus-per-task": "cpus", "mem": "memory_gb"}
+
+
+def _flag(text: str) -> str:
+    name = text.lstrip("-").replace("_", "-")
+    if not re.fullmatch(r"[a-z][a-z-]+", name):
+        raise ValueError(f"{text!r} is not the long name of an option of sbatch")
+    if name in _MILBENCHS_OWN or name in _OWN_KEYS:
+        raise ValueError(
+            f"milbench sets {name} itself. " + (f"Use {_OWN_KEYS[name]}" if name in _OWN_KEYS else "Remove it")
+        )
+    return name
+
+
+def _number(example: str) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError(f"write a number without quotes or a unit, such as {example}")
+        return value
+
+    return BeforeValidator(check)
 
 
 class Slurm(Section):
@@ -15,15 +37,15 @@ class Slurm(Section):
 
     jobs: Annotated[int, Field(ge=1, le=1000)] = 4
     """The most jobs in the array of one feature set."""
-    minutes: Annotated[int, Field(ge=3)] = 240
+    minutes: Annotated[int, Field(ge=3), _number("240")] = 240
     gpus: Annotated[int, Field(ge=0)] = 1
     cpus: Annotated[int, Field(ge=1)] = 4
-    memory_gb: Annotated[float, Field(gt=0)] | None = None
+    memory_gb: Annotated[float, Field(gt=0), _number("32")] | None = None
     partition: _Line | None = None
     account: _Line | None = None
     qos: _Line | None = None
     constraint: _Line | None = None
     setup: Annotated[list[str], BeforeValidator(listed)] = []
     """Shell lines that run first, such as `module load cuda`."""
-    options: dict[_Flag, _Line | int | bool] = {}
+    options: dict[Annotated[str, AfterValidator(_flag)], _Line | int | bool] = {}
     """Any other options of sbatch."""

@@ -104,7 +104,7 @@ def describe(error: ValidationError) -> list[str]:
     """One sentence per problem, in the study file's own terms."""
     problems = []
     for problem in error.errors():
-        *sections, key = [part for part in problem["loc"] if isinstance(part, str)] or [""]
+        *sections, key = [part for part in problem["loc"] if isinstance(part, str) and part != "[key]"] or [""]
         where = f" under [{sections[0]}]" if sections else ""
         if problem["type"] == "extra_forbidden":
             problems.append(f"Unknown key {key!r}{where}. {_hint(key, sections[0] if sections else '')}")

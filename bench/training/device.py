@@ -49,7 +49,8 @@ def describe_fault(error: BaseException) -> str:
     message = " ".join(str(error).split())[:500]
     if is_out_of_memory(error):
         return f"Out of memory. Set max_patches, or make the model smaller. ({message or type(error).__name__})"
-    return f"{type(error).__name__}: {message}"
+    hint = ". If its layers cannot take bf16, set mixed_precision = False in its class." * ("BFloat16" in message)
+    return f"{type(error).__name__}: {message}{hint}"
 
 
 def native_precision(device: torch.device) -> str:

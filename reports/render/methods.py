@@ -95,11 +95,12 @@ def _tuning(records: list[dict[str, Any]]) -> list[str]:
     if not tuned:
         return []
     others = f" except {listed(names)}" if (names := untuned(records)) else ""
-    pruning = " and median pruning" * all(record["tuning"]["prune"] for record in tuned)
+    pruning = " and median pruning" * any(record["tuning"]["pruned"] for record in tuned)
+    sampler = _values(record["tuning"]["sampler"] for record in tuned)
     return [
         f"Each model{others} was tuned separately for each setting and fold, on its training and validation sets "
         f"alone, with {_values(record['tuning']['trials'] for record in tuned)} trials of Optuna "
-        f"{_values(record['environment']['packages']['optuna'] for record in tuned)} (TPE{pruning}); the best values "
+        f"{_values(record['environment']['packages']['optuna'] for record in tuned)} ({sampler}{pruning}); the best values "
         "were then trained anew on other seeds."
     ]
 

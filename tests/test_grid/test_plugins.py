@@ -196,3 +196,52 @@ def test_predict_takes_the_plugins_file(cohort):
     assert "--plugin" in command(*arguments).stderr
     assert command(*arguments, "--plugin", EXAMPLE).exit_code == 0
     assert set(pd.read_csv(cohort / "new.csv")["aggregator"]) == {"top-k"}
+
+
+def test_helper_modules_of_one_name_are_refused(cohort):
+    for name in "ab":
+        (cohort / name).mkdir()
+        (cohort / name / "helpers.py").write_text(f"NAME = {name!r}")
+    files = [write_plugin(cohort / name / "model.py", name, top="import helpers") for name in "ab"]
+    with pytest.raises(milbench.InputError, match=r"b.model\.py imports helpers, and would get .*a.helpers\.py"):
+        run(cohort, names=["a", "b"], plugins=files)
+    assert run(cohort, names=["b"], plugins=files[1:]).failures.empty
+
+
+def test_a_notebooks_later_cells_change_the_hash_of_what_uses_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_REGISTRY", dict(registry._REGISTRY))
+    monkeypatch.setitem(sys.modules, "__main__", notebook := type(sys)("__main__"))
+    top = "import argparse\nSCALE, TABLE, args, SHIFT = 1, {'a': 1}, argparse.Namespace(s=1), torch.ones(1)\n"
+    top += "ACT = nn.ReLU\ndef pool(x): return x.mean() * SCALE\nclass Enc: size = 1"
+    exec(
+        write_plugin(tmp_path / "cell.py", forward="pool, Enc, TABLE, args, SHIFT, ACT", top=top).read_text(),
+        vars(notebook),
+    )
+    cells = ["SCALE = 2", "def pool(x): return x.max()", "class Enc: size = 2", "TABLE['a'] = 2", "args.s = 2"]
+    hashes = [registry.registration("mine").code()]
+    for cell in [*cells, "SHIFT += 1", "ACT = nn.GELU", "head = unrelated = 5"]:
+        exec(cell, vars(notebook))
+        hashes.append(registry.registration("mine").code())
+    assert len(set(hashes)) == len(hashes) - 1
+    assert hashes[-1] == hashes[-2]
+
+
+def guides_subclass(folder, change=lambda text: text):
+    guide = (EXAMPLE.parents[2] / "docs/plugins.md").read_text()
+    (folder / "soft_max.py").write_text(change(guide.split("```python")[2].split("```")[0]))
+    return folder / "soft_max.py"
+
+
+def test_the_guides_examples_keep_the_contract(tmp_path):
+    assert EXAMPLE.read_text().split("\n", 2)[2] in (EXAMPLE.parents[2] / "docs/plugins.md").read_text()
+    done = command("verify", "soft-max", "--plugin", guides_subclass(tmp_path))
+    assert done.exit_code == 0, done.stdout
+
+
+def test_a_model_that_would_give_wrong_results_fails_before_training(cohort):
+    unmasked = guides_subclass(cohort, lambda text: text.replace("~bags.mask", "bags.mask & False"))
+    forgetful = write_plugin(cohort / "mine.py", forward="bag = bag * self.scale")
+    forgetful.write_text(forgetful.read_text().replace("self.head =", "self.scale = torch.rand(dim); self.head ="))
+    causes = run(cohort, names=["soft-max", "mine"], plugins=[unmasked, forgetful]).failures["cause"]
+    assert "Mask the padding" in causes[0]
+    assert "Keep all state in parameters and buffers" in causes[1]

@@ -39,10 +39,10 @@ def entries(cohort, **settings):
 def test_the_best_trial_is_retrained_on_the_grids_seeds(cohort, monkeypatch):
     seeds, fit = [], tuning.fit
     monkeypatch.setattr(tuning, "fit", lambda run, *rest: seeds.append(run.seed) or fit(run, *rest))
-    tuned(cohort, trials=4, seeds=[0, 1], train={"lr": 1e-3})
+    tuned(cohort, trials=4, seeds=[0, 1], train={"lr": 0.03})
     (trials,) = trials_in(cohort / "out")
     assert seeds == [-1] * 4
-    assert trials[0]["values"].items() >= {"lr": 1e-3, "accumulate": 1, "dropout": 0.25}.items()
+    assert trials[0]["values"].items() >= {"lr": 0.03, "accumulate": 1, "dropout": 0.25}.items()
     assert len({trial["values"]["lr"] for trial in trials}) == 4
     best = max(trials, key=lambda trial: trial["score"])
     assert best["val_auroc"] == max(trial["val_auroc"] for trial in trials)
@@ -155,11 +155,15 @@ def test_the_ends_of_each_declared_space_build(cohort, name):
         ({"aggregators": {"abmil": {"search": {"lr": {"low": 0, "high": 1, "log": True}}}}}, "low must be more than 0"),
         ({"aggregators": {"abmil": {"search": {"lr": {"low": 1}}}}}, "high: Field required"),
         ({"aggregators": {"abmil": {"search": {"lr": [0.1]}}}, "tune": None}, r"no effect without a \[tune\]"),
+        ({"aggregators": {"abmil": {"width": 8, "search": {"width": [4]}}}}, "width is both set and searched"),
+        ({"slurm": {"options": {"array": "0-3"}}}, "milbench sets array itself"),
+        ({"slurm": {"options": {"--mem": "3G"}}}, "Use memory_gb"),
+        ({"slurm": {"minutes": "4:00:00"}}, "such as 240"),
         ({"tune": {"search": {"layers": [1]}}}, r"'layers' under \[tune.search\] cannot be tuned"),
     ],
 )
-def test_a_bad_space_is_refused_before_training(cohort, settings, message):
-    with pytest.raises(milbench.InputError, match=message):
+def test_a_bad_space_or_slurm_section_is_refused_before_training(cohort, settings, message):
+    with pytest.raises(ValueError, match=message):
         run(cohort, **{"tune": {}} | settings)
 
 

@@ -104,7 +104,7 @@ def test_flops_count_fused_attention_and_grouped_convolutions_like_plain_product
         (["--aggregators", "mean", "--patches", "9999999"], "from 1 to 2,000,000"),
         (["--aggregators", "mean", "--precisions", "fp16"], "takes auto, fp32 or bf16"),
         (["--aggregators", "mean", "--set", "widht=3"], "Did you mean 'width'"),
-        (["--aggregators", "mean", "--set", "max.width=3"], "--set max.width=3 is invalid"),
+        (["--aggregators", "mean", "--set", "max.width=3"], "is for max, which is not among mean"),
         (["--aggregators", "mean", "--plugin", "nowhere.py"], "nowhere.py cannot be read"),
         (["--aggregators", "mean"], "profile.csv was not written by milbench"),
     ],

@@ -22,6 +22,7 @@ _SMALL_BAG = 2**20
 _SMALL_GRID = 2000
 """Up to this many steps on small bags, starting processes would take about as long as the grid."""
 _SIGNAL_SECONDS = 1
+_MOST_FALSE_STARTS = 3
 _BYTES_PER_WORKER = 2**30
 _BYTES_PER_PATCH = 2**16
 """About what the most demanding built-in aggregator needs."""
@@ -87,6 +88,7 @@ class _Pool:
                     child.process.kill()
 
     def _supervise(self, device: torch.device) -> None:
+        false_starts = 0
         while (plan := self._plan.remaining()).runs:
             with self._lock:
                 if self._stopping.is_set():
@@ -95,7 +97,8 @@ class _Pool:
             # A signal to the whole command is no fault of the run, and may reach the worker first.
             if child.call(_work, plan, device) or self._stopping.wait(_SIGNAL_SECONDS):
                 return
-            if not _record_death(plan, child) and len(plan.remaining().runs) == len(plan.runs):
+            false_starts = 0 if _record_death(plan, child) else false_starts + 1
+            if false_starts == _MOST_FALSE_STARTS:
                 raise InputError(f"A worker {child.ending} before it began a run. --workers 0 does without workers.")
 
 

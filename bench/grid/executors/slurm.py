@@ -111,7 +111,7 @@ def _submit(plan: Plan, shares: list[list[Run]], settings: Slurm, workers: int |
         # Since Slurm 22.05, srun no longer takes this from the job.
         srun_args=[f"--cpus-per-task={settings.cpus}"],
         additional_parameters={"requeue": True}
-        | {key.replace("_", "-"): value for key, value in settings.options.items() if value is not False},
+        | {key: value for key, value in settings.options.items() if value is not False},
         **settings.model_dump(include={"partition", "account", "qos", "constraint", "setup"}),
     )
     try:

@@ -61,7 +61,7 @@ class OneBag(Aggregator):
         if (rows.numel() != len(bag) and rows.shape[-1:] != bag.shape[:1]) or (rows < 0).any():
             raise AggregatorError(
                 f"{self.module_type.__name__}.forward returned attention of the shape {list(rows.shape)}, from "
-                f"{float(rows.detach().min()):.3g} up. Return weights of 0 or more, as [{len(bag)}] or [rows, {len(bag)}]."
+                f"{float(rows.detach().min()):.3g} up. Return weights ≥ 0, as [{len(bag)}] or [rows, {len(bag)}]."
             )
         return F.normalize(rows.reshape(-1, len(bag)).clamp(min=1e-30), p=1, eps=0)
 

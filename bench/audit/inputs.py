@@ -17,6 +17,7 @@ from milbench.datasets import profile
 from milbench.datasets.cohort import Cohort
 from milbench.datasets.errors import DataError, some
 from milbench.datasets.features.checks import refuse_copies, refuse_labels_in_features
+from milbench.datasets.features.origin import magnification_value
 from milbench.datasets.features.store import Store, Tracker
 from milbench.datasets.selection import LeftOut
 from milbench.datasets.splits.split import Split
@@ -78,6 +79,7 @@ def read_inputs(study: Study, cache: Path | None, track: Tracker = iter) -> Inpu
             with problems.catching(DataError):
                 loaded[external.name] = load_cohort(study, external, main.cohort.targets, open_source, problems)
         _check_cohorts(loaded, problems)
+        _check_magnifications(study, loaded, problems)
         splits = make_splits(main.cohort, study.split, needs_test=not study.external)
         _check_copies(loaded, splits.folds, problems)
         cohorts, folds = _bagged({name: each.cohort for name, each in loaded.items()}, splits.folds, study.data.bags)
@@ -116,22 +118,24 @@ def _read_marks(study: Study, loaded: dict[str, LoadedCohort]) -> tuple[list[dic
     ]
     warnings, any_scored = [], False
     for label, output in enumerate(targets.reported):
-        scored = [
-            all(own[name].of(each.cohort.slides[row], label) is not None for own in marks)
+        scored = {
+            slide: all(own[name].of(slide, label) is not None for own in marks)
             for name, each in loaded.items()
-            for row in np.flatnonzero(each.cohort.targets.values[:, output] == 1)
-        ]
-        any_scored |= any(scored)
-        if not all(scored):
-            warnings.append(f"{scored.count(False)} of the {len(scored)} with {targets.names[output]}")
+            for slide in (each.cohort.slides[row] for row in np.flatnonzero(each.cohort.targets.values[:, output] == 1))
+        }
+        any_scored |= any(scored.values())
+        if left_out := [slide for slide, is_scored in scored.items() if not is_scored]:
+            warnings.append(f"{len(left_out)} of the {len(scored)} with {targets.names[output]} ({some(left_out, 3)})")
     if not any_scored:
         source = study.localisation.annotations or study.localisation.patch_labels or "the feature files' patch_labels"
         raise InputError(
             f"{study.origin}: no positive slide has both marked and unmarked tiles in every setting, going by "
             f"{source}. Name annotations in level-0 pixels, or patch_labels, under [localisation], or remove it."
         )
-    cause = "Localisation leaves out the slides whose tiles are not annotated, or all are"
-    return marks, [f"{cause}: {'; '.join(warnings)}."] if warnings else []
+    cause = (
+        "They have no marked tile, or no other. Annotation files are named by slide, and `classes` maps their classes."
+    )
+    return marks, [f"Localisation leaves out positive slides: {'; '.join(warnings)}. {cause}"] if warnings else []
 
 
 def _check_cohorts(loaded: dict[str, LoadedCohort], problems: Problems) -> None:
@@ -160,6 +164,18 @@ def _check_cohorts(loaded: dict[str, LoadedCohort], problems: Problems) -> None:
                     )
                 for store in theirs:
                     refuse_labels_in_features(store, each.cohort)
+
+
+def _check_magnifications(study: Study, loaded: dict[str, LoadedCohort], problems: Problems) -> None:
+    for each in loaded.values():
+        for block, stores in zip(study.features, each.stores, strict=True):
+            named, found = magnification_value(block.magnification), [store.magnification for store in stores]
+            with problems.catching():
+                if named and found and all(found) and named not in found:
+                    raise InputError(
+                        f"{stores[0].source} holds tiles at {found[0]:g}×, but its [[features]] block says "
+                        f"{block.magnification}. Correct the path or the magnification."
+                    )
 
 
 def _check_copies(loaded: dict[str, LoadedCohort], folds: list[Split], problems: Problems) -> None:

@@ -25,6 +25,8 @@ from milbench.study.localisation import Localisation
 if TYPE_CHECKING:
     from shapely.geometry.base import BaseGeometry
 
+_MOST_OVERHANG = 1.5
+
 
 @dataclass(frozen=True)
 class Marks:
@@ -102,6 +104,12 @@ class MarkReader:
                 raise DataError(
                     f"{ref.name} has coordinates in {tiles.unit}, but annotations are in pixels. {remedy} under "
                     "[localisation]."
+                )
+            reach = np.array([region.bounds[2:] for region in regions[slide] if not region.is_empty])
+            if tiles.slide_size and len(reach) and (reach.max(0) > _MOST_OVERHANG * np.array(tiles.slide_size)).any():
+                raise DataError(
+                    f"{section.annotations}: the annotations of {slide} reach {reach.max(0).round().tolist()}, far "
+                    f"past the slide's {list(tiles.slide_size)} px. Give them in level-0 pixels."
                 )
             columns = [marked_tiles(region, tiles, section.min_overlap) for region in regions[slide]]
             return np.stack(columns, axis=1).astype(np.int8)

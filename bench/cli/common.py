@@ -1,5 +1,6 @@
 """What all commands share."""
 
+import signal
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,6 +30,18 @@ def reporting_bad_input() -> Iterator[None]:
     except InputError as error:
         typer.echo("\n".join(f"Error: {line}" for line in str(error).splitlines()), err=True)
         raise typer.Exit(BAD_INPUT) from None
+
+
+@contextmanager
+def stopping_cleanly() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command goes on from what is stored.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def use_plugins(files: list[Path] | None) -> None:

@@ -14,9 +14,11 @@ from milbench.cli.common import (
     PluginFiles,
     comma_list,
     reporting_bad_input,
+    stopping_cleanly,
     toml_value,
     use_plugins,
 )
+from milbench.datasets.errors import some
 from milbench.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,7 +66,7 @@ def extract(
     """Tile slides and encode the tiles with frozen backbones."""
     from milbench.starter import feature_blocks
 
-    with reporting_bad_input():
+    with reporting_bad_input(), stopping_cleanly():
         sources = comma_list(source_magnification, "--source-magnification", _magnification)
         if len(sources) > 1:
             raise InputError(f"--source-magnification takes one number, as in 20 or 2.5, not {source_magnification!r}.")
@@ -99,6 +101,7 @@ def predict(
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("predictions.csv"),
     labels: Annotated[Path | None, typer.Option(help="A label table. Its slides are predicted and scored.")] = None,
     targets: Annotated[str | None, typer.Option(help="Its target columns, in the model's order.")] = None,
+    patient: Annotated[str | None, typer.Option(help="Its patient column. By default, as in the study.")] = None,
     bags: Annotated[str, typer.Option(help="slide, or patient to join each patient's slides in --labels.")] = "slide",
     only: Only = None,
     aggregators: Aggregators = None,
@@ -124,6 +127,7 @@ def predict(
             out,
             labels=labels,
             targets=comma_list(targets, "--targets", str),
+            patient=patient,
             bags=bags,
             only=comma_list(only, "--only", str),
             new_cohort=new_cohort,
@@ -142,6 +146,7 @@ def heatmap(
     out: Annotated[Path, typer.Option(help="The folder to write, with a folder per slide.")] = Path("heatmaps"),
     slides: Annotated[Path | None, typer.Option(help="The slides, for the backdrop and the top tiles.")] = None,
     annotations: Annotated[Path | None, typer.Option(help="Annotations to outline: a folder, or points.")] = None,
+    outline: Annotated[str | None, typer.Option(help="Only these classes of the annotations.")] = None,
     top_tiles: Annotated[int, typer.Option(help="How many top tiles to cut from each slide.")] = 8,
     only: Only = None,
     aggregators: Aggregators = None,
@@ -167,6 +172,7 @@ def heatmap(
             out,
             slides=slides,
             annotations=annotations,
+            outline=comma_list(outline, "--outline", str),
             top_tiles=top_tiles,
             only=comma_list(only, "--only", str),
             new_cohort=new_cohort,
@@ -212,7 +218,6 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def _end(failures: Mapping[str, str], *, any_done: bool = True) -> None:
-    for problem in failures.values():
-        typer.echo(f"Error: {problem}", err=True)
     if failures:
+        typer.echo(some([f"Error: {problem}" for problem in failures.values()], 10, "\n"), err=True)
         raise typer.Exit(SOME_RUNS_FAILED if any_done else BAD_INPUT)

@@ -1,15 +1,12 @@
 """Commands that write, check and run a study."""
 
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import milbench
-from milbench.cli.common import INTERRUPTED, Device, reporting_bad_input, show
+from milbench.cli.common import Device, reporting_bad_input, show, stopping_cleanly
 
 commands = typer.Typer()
 Out = Annotated[Path, typer.Option(help="The results folder. Runs that it already holds are not repeated.")]
@@ -65,7 +62,7 @@ def run(
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Log curves to OUT/tensorboard.")] = False,
 ) -> None:
     """Train a study's grid and show its leaderboard."""
-    with reporting_bad_input(), _stopping_cleanly():
+    with reporting_bad_input(), stopping_cleanly():
         results = milbench.run(
             study,
             out,
@@ -83,15 +80,3 @@ def status(out: Annotated[Path, typer.Argument(help="A results folder.")] = Path
     """Show how far a grid is, from any terminal."""
     with reporting_bad_input():
         typer.echo(milbench.status(out))
-
-
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    except KeyboardInterrupt:
-        typer.echo("Stopped. The same command goes on from the last checkpoints.", err=True)
-        raise typer.Exit(INTERRUPTED) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)

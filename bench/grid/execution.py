@@ -73,9 +73,8 @@ def run(
         places = place_workers(working, devices, workers, cores) if working.runs and not slurm else []
         where = "Slurm" if slurm else ", ".join(dict.fromkeys(map(str, places or devices[:1])))
         where += f" ({len(places)} workers)" * (len(places) > 1)
-        display.say(
-            f"{len(runs)} run{'s' * (len(runs) > 1)}, {len(runs) - len(pending)} already finished; {where}, {precisions}."
-        )
+        count = f"{len(runs)} runs" if len(runs) > 1 else "1 run"
+        display.say(f"{count}, {len(runs) - len(pending)} already finished; {where}, {precisions}.")
         with display.watching(replace(whole, runs=pending)):
             for each in (run for run in pending if run.entry.broken):
                 with folder.writing():

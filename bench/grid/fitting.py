@@ -134,6 +134,7 @@ def describe(run: Run, members: list[Trained], device: torch.device, measured: d
     record = run.definition | {
         "labels": cohort.targets.names,
         "encoders": [store.encoder for store in run.features.stores[MAIN]],
+        "patch_sizes": [store.patch_size for store in run.features.stores[MAIN]],
         "positive_is_known": cohort.targets.positive_is_known,
         "best_epochs": [best_epoch(member.curve).epoch for member in members],
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
@@ -150,6 +151,8 @@ def describe(run: Run, members: list[Trained], device: torch.device, measured: d
     )
     parts = run.split.part_of(len(cohort.slides))
     split = pd.DataFrame({"slide_id": cohort.slides, "patient_id": cohort.patients, "part": parts})
+    stored = run.features.stores[MAIN][0].bags
+    split["features_hash"] = [" ".join(stored[slide].digest[:16] for slide in slides) for slides in cohort.members]
     predictions = _predictions(run.fold, members)
     return RunOutput(record | measured, split, predictions, curve, lambda path: aggregators.save(model, path))
 

@@ -6,15 +6,16 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from milbench.datasets.errors import DataError, some
 from milbench.datasets.features.bag import Bag, BagRef, Origin
 from milbench.datasets.features.geometry import Tiles, locate
 from milbench.datasets.features.layouts import find_bags, list_bags
+from milbench.datasets.features.origin import magnification_value
 from milbench.datasets.identifiers import slide_name
 from milbench.inference.ensemble import Ensemble
-from milbench.inference.models import magnification_value
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class SlideBag:
     @cached_property
     def features(self) -> NDArray[np.float32]:
         return np.concatenate([bag.features for bag in self.bags], axis=1, dtype=np.float32)
+
+    @property
+    def features_hash(self) -> str:
+        """As in a run's split.csv."""
+        return xxhash.xxh3_128_hexdigest(self.bags[0].features.data)[:16]
 
     @cached_property
     def tiles(self) -> Tiles:
@@ -45,6 +51,12 @@ class SlideBag:
                 raise DataError(
                     f"{ref.name} is from the encoder {origin.encoder!r}, but {model.name} was trained on {encoder!r}. "
                     "Extract the slides with that one."
+                )
+        for ref, origin, size in zip(self.refs, self.origins, model.patch_sizes, strict=False):
+            if origin.patch_size and size and origin.patch_size != size:
+                raise DataError(
+                    f"{ref.name} has tiles of {origin.patch_size:g} px, but {model.name} was trained on {size:g} px. "
+                    f"Extract the slides with --patch-size {size:g}."
                 )
         trained, found = magnification_value(model.magnification), [origin.magnification for origin in self.origins]
         if trained and all(found) and trained not in found and not any_magnification:

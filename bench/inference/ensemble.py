@@ -21,7 +21,7 @@ class Member:
     threads: int | None = None
     fold: int = 0
     seen: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    """val or train, by ("slide", id) and ("patient", id), without letter case."""
+    """val or train, by ("slide", id), ("patient", id) and ("features", hash), without letter case."""
 
     @property
     def blueprint(self) -> Blueprint:
@@ -54,6 +54,7 @@ class Ensemble:
     backbone: str = DEFAULTS["backbone"]
     magnification: str = DEFAULTS["magnification"]
     encoders: Sequence[str | None] = ()
+    patch_sizes: Sequence[float | None] = ()
     positive_is_known: bool = True
 
     @property

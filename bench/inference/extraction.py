@@ -86,11 +86,12 @@ def extract(
         encoders = [Encoder(name, extractor.device, precision) for name in names]
         for encoder in (each for each in encoders if each.input_size not in (None, patch_size)):
             say(f"{encoder.name} takes {encoder.input_size} px, so its tiles of {patch_size} px are resized.")
+        in_all = " over all magnifications" * (len(extractor.tiling.magnifications) > 1)
         cells, outcomes = extractor.cells(encoders), []
         for number, outcome in enumerate(extractor.run(files, cells), 1):
             outcomes.append(outcome)
             if outcome.problem or outcome.tiles:
-                news = f"FAILED. {outcome.problem}" if outcome.problem else f"{outcome.tiles:,} tiles"
+                news = f"FAILED. {outcome.problem}" if outcome.problem else f"{outcome.tiles:,} tiles{in_all}"
                 say(f"[{number}/{len(files)}] {outcome.slide}: {news}")
     return Extraction(
         sources=[FeatureSource(cell.encoder.name, f"{cell.magnification:g}x", cell.folder) for cell in cells],

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 
 from milbench.datasets.errors import DataError
 from milbench.datasets.features.geometry import PIXELS, Tiles
-from milbench.datasets.slides.finding import IMAGE_SUFFIXES, SLIDE_SUFFIXES, SlideFiles
+from milbench.datasets.slides.finding import IMAGE_SUFFIXES, SLIDE_SUFFIXES, SlideFiles, fingerprint
 from milbench.errors import InputError, as_input_error
 from milbench.inference.bags import SlideBag
 from milbench.inference.ensemble import Answer, Ensemble, attention_for
 from milbench.inference.models import Choice
+from milbench.inference.outlines import outlines_of, read_outlines
 from milbench.inference.prediction import Inference, Location, Predictions, refuse_existing, writing_to
 from milbench.inference.scenes import stored_scene
 from milbench.reports.maps import Scene, ScoreMap, percentiles
 from milbench.reports.render import canvas, heatmaps
-from milbench.reports.render.spreadsheet import write_csv
+from milbench.reports.render.spreadsheet import unescape, write_csv
 from milbench.results.folder import atomic_file
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 MAX_TOP_TILES = 64
 _PREDICTIONS = "predictions.csv"
-_SHARED = "all labels"
+_SCORES = "scores.csv"
 _TILE_PIXELS = 224
 
 
@@ -42,6 +43,7 @@ def heatmap(
     *,
     slides: Location | None = None,
     annotations: Location | None = None,
+    outline: Sequence[str] = (),
     top_tiles: int = 8,
     only: Sequence[str] = (),
     new_cohort: bool = False,
@@ -56,11 +58,13 @@ def heatmap(
         inference = Inference(model, features, only, choice, device)
         names = inference.cohort.slides
         folders = dict(zip(names, _file_names(names, [_PREDICTIONS]), strict=True))
-        refuse_existing([Path(out, name) for name in (_PREDICTIONS, *folders.values())], overwrite=overwrite)
+        earlier = _earlier_predictions(Path(out, _PREDICTIONS))
+        taken = [*folders.values(), *([_PREDICTIONS] if earlier is None else [])]
+        refuse_existing([Path(out, name) for name in taken], overwrite=overwrite)
         images = SlideFiles([Path(slides)], [*SLIDE_SUFFIXES, *IMAGE_SUFFIXES], [Path(out)]) if slides else None
         if images is not None:
             from milbench.datasets.slides.slide import Slide  # It needs the extra.
-        outlines = _outlines(Path(annotations), names) if annotations else {}
+        outlines = read_outlines(Path(annotations), names, outline, must_match=not only) if annotations else {}
 
         def draw(name: str, bag: SlideBag, answers: Sequence[Answer]) -> None:
             with ExitStack() as stack:
@@ -74,24 +78,47 @@ def heatmap(
                     scene = replace(scene, backdrop=np.asarray(slide.thumbnail()))
                 if name in outlines and tiles.unit != PIXELS:
                     raise DataError(f"{bag.refs[0].name} has coordinates in {tiles.unit}. Annotations need --slides.")
-                scene = replace(scene, outlines=outlines.get(name, ()))
-                files = dict(_files(scene, tiles, _maps(inference.models, answers), slide, top_tiles))
+                maps = _maps(inference.models, answers)
+                scenes = {label: replace(scene, outlines=outlines_of(outlines, name, label, maps)) for label in maps}
+                files = dict(_files(scenes, tiles, maps, slide, top_tiles))
+            _remove_pictures(Path(out, folders[name]))
             for file_name, content in files.items():
                 with atomic_file(Path(out, folders[name], file_name)) as file:
                     file.write(content) if isinstance(content, bytes) else write_csv(content, file)
 
         done = inference.run(draw, new_cohort=new_cohort)
         with atomic_file(Path(out, _PREDICTIONS)) as file:
-            write_csv(done.table, file)
+            write_csv(done.table if earlier is None else _merged(earlier, done.table), file)
     return done
 
 
-def _outlines(source: Path, slides: Sequence[str]) -> dict[str, list[NDArray[np.float64]]]:
-    from milbench.datasets.slides.annotations import outlines, read_collection  # It needs the extra.
+def _read_own(path: Path, columns: set[str]) -> pd.DataFrame | None:
+    """A table that an earlier command wrote, as text."""
+    with suppress(OSError, ValueError):
+        if columns <= set(table := pd.read_csv(path, dtype=str, keep_default_na=False)):
+            return table.map(unescape)
+    return None
 
-    if not (found := read_collection(source, slides)):
-        raise DataError(f"{source} has annotations for none of the slides, such as {slides[0]!r}. Check the names.")
-    return {slide: [line for each in own.values() for line in outlines(each)] for slide, own in found.items()}
+
+def _earlier_predictions(path: Path) -> pd.DataFrame | None:
+    """Only if they belong to pictures. `predict` writes a table of the same name."""
+    return _read_own(path, {"slide_id", "probability", "models"}) if any(path.parent.glob(f"*/{_SCORES}")) else None
+
+
+def _merged(earlier: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    numbers = {
+        name: pd.to_numeric(earlier[name]).astype(new[name].dtype) for name in ("target", "probability", "models")
+    }
+    kept = earlier.assign(**numbers)[~earlier["slide_id"].isin(new["slide_id"])]
+    return pd.concat([kept, new], ignore_index=True)
+
+
+def _remove_pictures(folder: Path) -> None:
+    """Those of an earlier command, which may have drawn other labels or top tiles."""
+    if (scores := _read_own(folder / _SCORES, {"label", "attention"})) is not None:
+        for stem in _file_names(list(scores["label"].unique())):
+            for name in f"{stem}.png", f"{stem}.top-tiles.png", "attention.geojson":
+                (folder / name).unlink(missing_ok=True)
 
 
 def _tiles_on(slide: "Slide", bag: SlideBag) -> Tiles:
@@ -102,22 +129,22 @@ def _tiles_on(slide: "Slide", bag: SlideBag) -> Tiles:
         )
     if tiles.slide_size not in (None, slide.size) or (tiles.corners >= slide.size).any():
         raise DataError(f"{name} has tiles of a slide of another size than {slide.path}. Name the original slide.")
+    if bag.origins[0].slide_fingerprint not in (None, fingerprint(slide.path)):
+        raise DataError(f"{name} was extracted from another file than {slide.path}. Name the original slide.")
     return replace(tiles, slide_size=slide.size)
 
 
 def _maps(models: Sequence[Ensemble], answers: Sequence[Answer]) -> dict[str, list[ScoreMap]]:
-    """By label. If no aggregator tells the labels apart, one set of maps stands for them all."""
+    """By label. A binary task's one row of attention goes with its positive class."""
     labels, binary = models[0].labels, models[0].blueprint.task == "binary"
-    per_label = any(len(answer.attention) > 1 for answer in answers)
-    outputs: Mapping[str, int | None] = {label: output for output, label in enumerate(labels)}
-    if not per_label and len(labels) > 1:
-        outputs = {labels[1]: 1} if binary else {_SHARED: None}
+    one_row = all(len(answer.attention) == 1 for answer in answers)
+    outputs = {labels[1]: 1} if binary and one_row else {label: output for output, label in enumerate(labels)}
     return {
         label: [
             ScoreMap(
                 model.name + {"test": "", "val": " (validation slide)", "train": " (training slide)"}[answer.part],
-                attention_for(answer.attention, output or 0),
-                None if output is None else float(answer.probabilities[output]),
+                attention_for(answer.attention, output),
+                float(answer.probabilities[output]),
                 model.name,
             )
             for model, answer in zip(models, answers, strict=True)
@@ -127,15 +154,18 @@ def _maps(models: Sequence[Ensemble], answers: Sequence[Answer]) -> dict[str, li
 
 
 def _files(
-    scene: Scene, tiles: Tiles, maps: Mapping[str, list[ScoreMap]], slide: "Slide | None", top_tiles: int
+    scenes: Mapping[str, Scene], tiles: Tiles, maps: Mapping[str, list[ScoreMap]], slide: "Slide | None", top_tiles: int
 ) -> Iterator[tuple[str, bytes | pd.DataFrame]]:
     with canvas.style():
         for (label, own), stem in zip(maps.items(), _file_names(list(maps)), strict=True):
-            yield f"{stem}.png", canvas.export(heatmaps.side_by_side(scene, label, own), "png")
+            yield f"{stem}.png", canvas.export(heatmaps.side_by_side(scenes[label], label, own), "png")
             if slide and top_tiles:
                 best = [np.argsort(-each.scores, kind="stable")[:top_tiles] for each in own]
                 crops = [[_crop(slide, tiles, row) for row in rows] for rows in best]
-                yield f"{stem}.top-tiles.png", canvas.export(heatmaps.top_tiles(scene, label, own, crops), "png")
+                yield (
+                    f"{stem}.top-tiles.png",
+                    canvas.export(heatmaps.top_tiles(scenes[label], label, own, crops), "png"),
+                )
     place = {"tile": np.arange(len(tiles.corners)), "x": tiles.corners[:, 0], "y": tiles.corners[:, 1]}
     tables = [
         pd.DataFrame(
@@ -144,7 +174,7 @@ def _files(
         for label, own in maps.items()
         for each in own
     ]
-    yield "scores.csv", pd.concat(tables, ignore_index=True)
+    yield _SCORES, pd.concat(tables, ignore_index=True)
     if tiles.unit == PIXELS:
         yield "attention.geojson", _geojson(tiles, maps)
 

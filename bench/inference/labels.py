@@ -1,7 +1,7 @@
 """A new label table, read in the terms of a trained model."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,16 @@ import pandas as pd
 from milbench.datasets import discovery
 from milbench.datasets.cohort import Cohort, Roster, read_cohort
 from milbench.datasets.errors import DataError
-from milbench.datasets.identifiers import read_patients, read_slides, slide_column
+from milbench.datasets.identifiers import read_patients, read_slides
 from milbench.datasets.tables import Table, cell_key, read_table
+from milbench.datasets.tables.table import header_key
 from milbench.datasets.targets import TRUTH, UNKNOWN, Reading, Targets, listing_separator
 from milbench.inference.ensemble import Ensemble
 
 
-def labelled_slides(labels: Path | pd.DataFrame) -> list[str]:
-    table, _ = Roster(labels=labels).table([])
-    return read_slides(table, slide_column(table, None))
+def labelled_slides(roster: Roster) -> list[str]:
+    table, _ = roster.table([])
+    return read_slides(table, roster.id_columns(table)[0])
 
 
 def unlabelled(slides: Sequence[str], model: Ensemble) -> Cohort:
@@ -27,15 +28,16 @@ def unlabelled(slides: Sequence[str], model: Ensemble) -> Cohort:
     return Cohort(table, list(slides), patients, Targets(model.blueprint.task, list(model.labels), unknown))
 
 
-def labelled(labels: Path | pd.DataFrame, columns: Sequence[str], slides: Sequence[str], model: Ensemble) -> Cohort:
+def labelled(roster: Roster, columns: Sequence[str], slides: Sequence[str], model: Ensemble) -> Cohort:
     """Only `slides` are kept."""
     names, task = list(model.labels), model.blueprint.task
-    table, _ = Roster(labels=labels).table(columns or names)
-    slide, keys = slide_column(table, None), [cell_key(name) for name in names]
+    table, _ = roster.table(columns or names)
+    slide, keys = roster.id_columns(table)[0], [cell_key(name) for name in names]
     # A yes-or-no column gives its own name to its classes.
     yes = next((name for name in names if f"not {name}" in names), None) if task == "binary" else None
     keys = [str(int(name == yes)) for name in names] if yes else keys
-    if not columns and task == "multilabel" and all(map(table.has, names)):
+    named_alike = sorted(map(header_key, columns)) == sorted(map(header_key, names))
+    if task == "multilabel" and (named_alike or not columns) and all(map(table.has, names)):
         columns = names
     columns = columns or [yes if yes and table.has(yes) else _column_of(table, slide, keys, names)]
     lists = task == "multilabel" and len(columns) == 1 < len(names)
@@ -48,7 +50,7 @@ def labelled(labels: Path | pd.DataFrame, columns: Sequence[str], slides: Sequen
     others = dict.fromkeys(set(read_slides(table, slide)) - set(slides), "not asked for")
     like = Targets(task, names, np.empty((0, len(names)), np.float32), keys, model.positive_is_known)
     try:
-        return read_cohort(Roster(labels=labels, exclude=others), reading, like)
+        return read_cohort(replace(roster, exclude=others), reading, like)
     except DataError as error:
         raise DataError(str(error).replace(", or rename it with map under [[external]]", "")) from None
 

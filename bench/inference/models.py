@@ -1,7 +1,6 @@
 """Choosing and opening trained models: runs of a results folder, one run, or a file of weights."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from milbench import aggregators
 from milbench.aggregators import AggregatorError, Model, PerLabelModel
 from milbench.datasets.errors import DataError, near_match
 from milbench.datasets.features.bag import Origin
+from milbench.datasets.features.origin import magnification_value
 from milbench.datasets.weights import read_state_dict
 from milbench.errors import InputError, as_input_error
 from milbench.inference.ensemble import PARTS, Ensemble, Member
@@ -67,11 +67,6 @@ def open_models(path: Path, choice: Choice, origins: Sequence[Origin], device: t
         ]
 
 
-def magnification_value(name: str) -> float | None:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?[x×]?", name.strip(), re.I)
-    return float(match[1]) if match else None
-
-
 def _chosen_runs(folder: ResultsFolder, choice: Choice, origins: Sequence[Origin]) -> list[RunId]:
     runs = [run for run in folder.read_manifest().runs if folder.is_finished(run)]
     if not runs:
@@ -121,7 +116,15 @@ def _from_runs(paths: Sequence[Path], device: torch.device) -> Ensemble:
             described = {key: record[key] for key in ("labels", "backbone", "magnification", "positive_is_known")}
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{path} lacks a sound run.json or split.csv. Copy the run's whole folder.") from None
-    return Ensemble(name=record["aggregator"], members=members, encoders=record.get("encoders", ()), **described)
+    described |= {key: record.get(key, ()) for key in ("encoders", "patch_sizes")}
+    return Ensemble(name=record["aggregator"], members=members, **described)
+
+
+def id_columns(path: Path) -> tuple[str | None, str | None]:
+    """The slide and patient columns that the model's study names, if the model lies in its results folder."""
+    folders = [ResultsFolder(each) for each in (path, *path.absolute().parents[:3])]
+    tables = next((folder.read_manifest().tables for folder in folders if folder.has_manifest), ())
+    return (tables[0]["slide"], tables[0]["patient"]) if tables else (None, None)
 
 
 def _seen_by(run: Path) -> dict[tuple[str, str], str]:
@@ -136,6 +139,8 @@ def _seen_by(run: Path) -> dict[tuple[str, str], str]:
         table = _ids(run.absolute().parent.parent / "splits.csv")
         owners = dict(zip(table["slide_id"], table["case_id"], strict=True)) | owners
     seen = {("slide", slide): patients[patient] for slide, patient in owners.items() if patient in patients}
+    for patient, hashes in zip(split["patient_id"], split.get("features_hash", ()), strict=False):
+        seen |= {("features", each): patients[patient] for each in hashes.split() if patient in patients}
     return seen | {("patient", patient): part for patient, part in patients.items()}
 
 

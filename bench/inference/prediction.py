@@ -11,6 +11,7 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
+from milbench.datasets.cohort import Roster
 from milbench.datasets.errors import DataError, near_match, refuse_any
 from milbench.datasets.identifiers import slide_name
 from milbench.datasets.prefetch import ahead
@@ -18,7 +19,7 @@ from milbench.errors import InputError, as_input_error
 from milbench.inference.bags import FeatureFiles, SlideBag
 from milbench.inference.ensemble import Answer
 from milbench.inference.labels import labelled, labelled_slides, unlabelled
-from milbench.inference.models import Choice, open_models
+from milbench.inference.models import Choice, id_columns, open_models
 from milbench.reports.render import terminal
 from milbench.reports.render.spreadsheet import write_csv
 from milbench.results.folder import atomic_file
@@ -50,6 +51,7 @@ def predict(
     *,
     labels: Location | pd.DataFrame | None = None,
     targets: Sequence[str] = (),
+    patient: str | None = None,
     bags: str = "slide",
     only: Sequence[str] = (),
     new_cohort: bool = False,
@@ -62,12 +64,19 @@ def predict(
     `model` is a results folder, a run's folder or a file of weights. The table is also written to `out`.
     """
     if out is not None:
+        if Path(out).suffix.lower() in (".xlsx", ".parquet", ".tsv"):
+            raise InputError(f"{out} would hold comma-separated text. End its name in .csv.")
+        if isinstance(labels, str | PathLike) and Path(labels).resolve() == Path(out).resolve():
+            raise InputError(f"{out} is the label table. Choose another --out.")
         refuse_existing([Path(out)], overwrite=overwrite)
-    if bags not in ("slide", "patient") or (labels is None and (targets or bags == "patient")):
-        raise InputError("--bags is slide or patient. Patient-level bags, and --targets, need a table: add --labels.")
+    if bags not in ("slide", "patient") or (labels is None and (targets or patient or bags == "patient")):
+        raise InputError("--bags is slide or patient. That, --targets and --patient need a table: add --labels.")
     table = labels if labels is None or isinstance(labels, pd.DataFrame) else Path(labels)
+    roster = None if table is None else Roster(labels=table, patient=patient, inherited=id_columns(Path(model)))
     with as_input_error(DataError):
-        done = Inference(model, features, only, choice, device, table, listed(targets), bags).run(new_cohort=new_cohort)
+        done = Inference(model, features, only, choice, device, roster, listed(targets), bags).run(
+            new_cohort=new_cohort
+        )
     if out is not None:
         with writing_to(out), atomic_file(Path(out)) as file:
             write_csv(done.table, file)
@@ -84,7 +93,7 @@ class Inference:
         only: Sequence[str],
         choice: Choice,
         device: str | None,
-        labels: Path | pd.DataFrame | None = None,
+        labels: Roster | None = None,
         targets: Sequence[str] = (),
         bags: str = "slide",
     ) -> None:
@@ -102,6 +111,7 @@ class Inference:
         self._require_fit(sample)
         slides, first = self._files.slides, self.models[0]
         cohort = unlabelled(slides, first) if labels is None else labelled(labels, targets, slides, first)
+        self._patient_note = cohort.patient_note
         self.cohort = cohort.by_patient()[0] if bags == "patient" else cohort
 
     def run(self, visit: Visitor | None = None, *, new_cohort: bool) -> Predictions:
@@ -112,7 +122,8 @@ class Inference:
                     raise read
                 features = np.concatenate([each.features for each in read])
                 ids = [("patient", cohort.patients[row]), *(("slide", slide) for slide in members)]
-                answers = [model.answer(features, [] if new_cohort else ids) for model in self.models]
+                ids = [*([] if new_cohort else ids), *(("features", each.features_hash) for each in read)]
+                answers = [model.answer(features, ids) for model in self.models]
                 if not all(np.isfinite(answer.probabilities).all() for answer in answers):
                     raise DataError(f"{read[0].refs[0].name} gives no finite prediction. Check the features' scale.")
                 if visit:
@@ -153,6 +164,7 @@ class Inference:
     def _summary(self, table: pd.DataFrame) -> str:
         sizes = ", ".join(f"{model.name} ({len(model.members)})" for model in self.models)
         lines = [f"Bags predicted: {table['slide_id'].nunique()}. Aggregators, and the models of each: {sizes}."]
+        lines += [self._patient_note] if self._patient_note else []
         available = table["aggregator"].map({model.name: len(model.members) for model in self.models})
         if held_out := table.loc[(table["part"] == "test") & (table["models"] < available), "slide_id"].nunique():
             lines.append(f"{held_out} are of the study's own patients, and got only the models that never saw them.")
@@ -169,6 +181,10 @@ class Inference:
             try:
                 with examined(tested, ["auroc", "accuracy", "ece"]) as (findings,):
                     lines += ["", *terminal.tables(findings), "Intervals count the patients, not training randomness."]
+                    if findings.leaderboard["value"].isna().any():
+                        lines.append(
+                            "Each fold's models are scored apart, so a fold with one class leaves AUROC undefined."
+                        )
             except InputError as error:
                 lines.append(f"No scores are given. {error}")
         return "\n".join(lines)

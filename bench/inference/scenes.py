@@ -8,6 +8,7 @@ from PIL import Image
 
 from milbench.datasets.features.bag import BagRef
 from milbench.datasets.features.geometry import Tiles, thumbnail_file
+from milbench.datasets.features.origin import RECORD
 from milbench.reports.maps import Scene
 
 
@@ -16,7 +17,10 @@ def stored_scene(slide: str, tiles: Tiles, ref: BagRef, side: int = 2048) -> Sce
     backdrop, path = None, thumbnail_file(ref)
     if path and tiles.slide_size:
         with suppress(OSError), Image.open(path) as picture:
-            if math.isclose(picture.width / picture.height, tiles.slide_size[0] / tiles.slide_size[1], rel_tol=0.02):
+            own = picture.info.get("comment") == RECORD.encode() or not ref.origin().slide_fingerprint
+            if own and math.isclose(
+                picture.width / picture.height, tiles.slide_size[0] / tiles.slide_size[1], rel_tol=0.02
+            ):
                 picture.thumbnail((side, side))
                 backdrop = np.asarray(picture.convert("RGB"))
     return Scene(slide, tiles.corners, tiles.size, tiles.slide_size, backdrop)

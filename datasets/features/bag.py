@@ -32,6 +32,9 @@ class Origin:
 
     encoder: str | None = None
     magnification: float | None = None
+    patch_size: float | None = None
+    """In pixels, as the encoder got it."""
+    slide_fingerprint: str | None = None
     tile_size: float | None = None
     """In the unit of the coordinates."""
     margin: float = 0

@@ -1,5 +1,6 @@
 """What a feature file says of how it was made, in each tool's own attributes."""
 
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,10 @@ import numpy as np
 
 from milbench.datasets.features.bag import Origin
 from milbench.datasets.features.files import feature_key
+
+RECORD = "milbench"
+"""The attribute with the settings of milbench's own extraction, and the comment in its thumbnails."""
+SLIDE_FILE = "slide file"
 
 
 def read_origin(path: Path, group: str = "/") -> Origin:
@@ -24,6 +29,8 @@ def read_origin(path: Path, group: str = "/") -> Origin:
     return Origin(
         encoder=encoder or None,
         magnification=_number(told, "target_magnification"),
+        patch_size=_number(told, "patch_size") or _number(told, "tile_size_px"),
+        slide_fingerprint=json.loads(told[RECORD]).get(SLIDE_FILE) if RECORD in told else None,
         tile_size=_number(told, "tile_size_um") or _number(told, "tile_size")
         if in_microns
         else _number(told, "patch_size_level0"),
@@ -31,6 +38,11 @@ def read_origin(path: Path, group: str = "/") -> Origin:
         in_microns=in_microns,
         slide_size=(int(width), int(height)) if width and height else None,
     )
+
+
+def magnification_value(name: str) -> float | None:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?[x×]?", name.strip(), re.I)
+    return float(match[1]) if match else None
 
 
 def clam_tile_size(patches: Path) -> float | None:
@@ -45,7 +57,7 @@ def clam_tile_size(patches: Path) -> float | None:
 
 _ATTRIBUTES = {
     *["encoder", "target_magnification", "patch_size_level0", "level0_width", "level0_height", "concentric_margin"],
-    *["extractor", "unit", "tile_size_um", "tile_size"],
+    *["extractor", "unit", "tile_size_um", "tile_size", "tile_size_px", "patch_size", RECORD],
 }
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -23,9 +23,10 @@ from milbench.datasets.prefetch import ahead
 Tracker = Callable[[Sequence[str]], Iterable[str]]
 """Wraps the slides being read, to show progress."""
 
-_LAYOUT = 2
+_LAYOUT = 3
 _READERS = 2
 _MOST_FLAGS = 64
+_RECORDED = {"encoder": "from the encoder {!r}", "magnification": "at {:g}×", "patch_size": "of {:g} px tiles"}
 
 
 class StoredBag(NamedTuple):
@@ -37,6 +38,8 @@ class StoredBag(NamedTuple):
     ones: list[int]
     """The features that are exactly 1 in every patch, as a label appended to them would be."""
     encoder: str | None = None
+    magnification: float | None = None
+    patch_size: float | None = None
 
 
 _Examined = tuple[NDArray[np.floating], StoredBag] | str
@@ -54,7 +57,9 @@ class Store:
     problems: dict[str, str]
     """What is wrong, for each slide without a usable bag."""
     encoder: str | None = None
-    """The encoder that the feature files name, if they do."""
+    magnification: float | None = None
+    patch_size: float | None = None
+    """These three are what the feature files say, if they do."""
     stamp: str = ""
     """Changes whenever one of the files does, even in what the store does not hold."""
 
@@ -69,19 +74,20 @@ def open_store(source: Source, slides: Sequence[str], folder: Path | None, track
     """Pack `slides` into `folder`, unless it holds them as they are now. Without a folder, only check them."""
     found, missing = find_bags(source, slides)
     store = _pack(found, None, track) if folder is None else _reopen(folder, found) or _rebuild(folder, found, track)
-    named = Counter(bag.encoder for bag in store.bags.values() if bag.encoder)
-    encoder = max(named, key=named.__getitem__, default=None)
-    strays = {
-        slide: f"{found[slide].name} is from the encoder {bag.encoder!r}, where most bags are from {encoder!r}."
-        for slide, bag in store.bags.items()
-        if bag.encoder not in (None, encoder)
-    }
+    usual, strays = dict[str, Any](), dict[str, str]()
+    for key, phrase in _RECORDED.items():
+        told = {slide: value for slide, bag in store.bags.items() if (value := getattr(bag, key))}
+        usual[key] = most = Counter(told.values()).most_common(1)[0][0] if told else None
+        for slide in (slide for slide, value in told.items() if value != most and slide not in strays):
+            strays[slide] = (
+                f"{found[slide].name} is {phrase.format(told[slide])}, where most bags are {phrase.format(most)}."
+            )
     return replace(
         store,
         source=describe(source),
         bags={slide: bag for slide, bag in store.bags.items() if slide not in strays},
         problems=missing | store.problems | strays,
-        encoder=encoder,
+        **usual,
         stamp=xxhash.xxh3_64_hexdigest(" ".join(bag.stamp for bag in found.values()).encode(errors="replace")),
     )
 
@@ -142,7 +148,14 @@ def _examine(ref: BagRef) -> _Examined:
     # Concentric tiles count as the same patches at every magnification.
     coords_digest = None if bag.coords is None else xxhash.xxh3_64_hexdigest((bag.coords + origin.margin).data)
     return values, StoredBag(
-        0, len(values), xxhash.xxh3_128_hexdigest(values.data), coords_digest, ones, origin.encoder
+        0,
+        len(values),
+        xxhash.xxh3_128_hexdigest(values.data),
+        coords_digest,
+        ones,
+        origin.encoder,
+        origin.magnification,
+        origin.patch_size,
     )
 
 

@@ -13,11 +13,12 @@ from PIL import Image
 from torch import Tensor
 
 from milbench.datasets.errors import DataError, first_sentence
+from milbench.datasets.features.origin import SLIDE_FILE
 from milbench.datasets.prefetch import ahead
 from milbench.datasets.slides import tissue
 from milbench.datasets.slides.encoders import Encoder
-from milbench.datasets.slides.finding import SlideFiles
-from milbench.datasets.slides.job import SLIDE_FILE, Cell, drafting, fingerprint, refuse_namesake
+from milbench.datasets.slides.finding import SlideFiles, fingerprint
+from milbench.datasets.slides.job import Cell, drafting, refuse_namesake
 from milbench.datasets.slides.slide import Slide
 from milbench.datasets.slides.tiling import Grid, Tiling
 

@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import xxhash
+
 from milbench.datasets.errors import DataError, refuse_any
 from milbench.datasets.identifiers import PICTURE_SUFFIXES, slide_name
 
 IMAGE_SUFFIXES = (*PICTURE_SUFFIXES, ".tif", ".tiff")
 SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs", ".dcm")
 ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml")
+_SAMPLES, _SAMPLE_BYTES = 16, 2**16
 
 
 class SlideFiles(dict[str, Path]):
@@ -41,6 +44,17 @@ class SlideFiles(dict[str, Path]):
         return self._by_key.get(_key(slide))
 
 
+def fingerprint(path: Path) -> str:
+    """Of the size and evenly spread samples of the bytes, so that it survives a copy and costs little."""
+    size = path.stat().st_size
+    digest = xxhash.xxh3_64(str(size).encode())
+    with path.open("rb") as file:
+        for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+            file.seek(start)
+            digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()
+
+
 def _key(slide: str) -> str:
     name = slide.replace("\\", "/").rpartition("/")[2].casefold()
     return name.rpartition(".")[0] if name.endswith(PICTURE_SUFFIXES) else name
@@ -53,5 +67,6 @@ def _below(folder: Path, suffixes: Collection[str], skip: Sequence[Path]) -> Ite
             children.clear()
             continue
         visited.add(real)
-        children[:] = [name for name in children if not name.startswith(".")]
+        extracted = {"thumbnails", "contours"} if any(name.endswith("px_overlap") for name in children) else set()
+        children[:] = [name for name in children if not name.startswith(".") and name not in extracted]
         yield from (Path(parent, name) for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes)

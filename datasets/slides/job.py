@@ -10,18 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import xxhash
 from PIL import Image
 
 from milbench.datasets.errors import DataError
 from milbench.datasets.features.geometry import THUMBNAILS
+from milbench.datasets.features.origin import RECORD, SLIDE_FILE
 from milbench.datasets.slides.encoders import Encoder
 from milbench.datasets.slides.tiling import Grid, Tiling
 
 CONTOURS = "contours"
-SLIDE_FILE = "slide file"
-_RECORD = "milbench"
-_SAMPLES, _SAMPLE_BYTES = 16, 2**16
 
 
 @dataclass(frozen=True)
@@ -71,26 +68,15 @@ def refuse_namesake(out: Path, slide: str, inputs: Mapping[str, Any]) -> None:
     """An id means one slide in all the folders, whichever command filled them."""
     for path in out.glob(f"*/features_*/{glob.escape(slide)}.h5"):
         with suppress(OSError), h5py.File(path, "r", locking=False) as file:
-            if _RECORD in file.attrs and json.loads(file.attrs[_RECORD])[SLIDE_FILE] != inputs[SLIDE_FILE]:
+            if RECORD in file.attrs and json.loads(file.attrs[RECORD])[SLIDE_FILE] != inputs[SLIDE_FILE]:
                 raise DataError(f"{path} is from another slide file of this name. Rename one, or use another --out.")
-
-
-def fingerprint(path: Path) -> str:
-    """Of the size and evenly spread samples of the bytes, so that it survives a copy and costs little."""
-    size = path.stat().st_size
-    digest = xxhash.xxh3_64(str(size).encode())
-    with path.open("rb") as file:
-        for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
-            file.seek(start)
-            digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()
 
 
 def _require(path: Path, wanted: Mapping[str, Any], remedy: str) -> None:
     with h5py.File(path, "r", locking=False) as file:
-        if _RECORD not in file.attrs:
+        if RECORD not in file.attrs:
             raise DataError(f"{path} was not written by milbench, so its settings are unknown. Use another --out.")
-        stored = json.loads(file.attrs[_RECORD])
+        stored = json.loads(file.attrs[RECORD])
     if changes := [f"{key} {stored.get(key)}, now {now}" for key, now in wanted.items() if stored.get(key) != now]:
         raise DataError(f"{path} was made differently ({'; '.join(changes)}). {remedy}")
 
@@ -104,7 +90,7 @@ class Drafts:
     def features(self, cell: Cell, grid: Grid, inputs: Mapping[str, Any], geometry: Mapping[str, Any]) -> Any:
         """The dataset to fill, [N, D]."""
         file = self._files.enter_context(h5py.File(self._draft(cell.file(self._slide)), "w", locking=False))
-        file.attrs[_RECORD] = json.dumps({**cell.settings, **inputs})
+        file.attrs[RECORD] = json.dumps({**cell.settings, **inputs})
         file.create_dataset("coords", data=grid.corners).attrs.update(
             geometry,
             name=self._slide,
@@ -120,7 +106,7 @@ class Drafts:
     def pictures(self, thumbnail: Image.Image, outlined: Image.Image) -> None:
         for folder, picture in (THUMBNAILS, thumbnail), (CONTOURS, outlined):
             if _may_replace(path := self._out / folder / f"{self._slide}.jpg"):
-                picture.save(self._draft(path), "JPEG", quality=88, comment=_RECORD)
+                picture.save(self._draft(path), "JPEG", quality=88, comment=RECORD)
 
     def _draft(self, final: Path) -> Path:
         self.moves[final] = self._out / f".{uuid.uuid4().hex}.partial"
@@ -150,5 +136,5 @@ def own_folders(out: Path) -> Sequence[Path]:
 
 def _may_replace(path: Path) -> bool:
     with suppress(OSError), Image.open(path) as picture:
-        return picture.info.get("comment") == _RECORD.encode()
+        return picture.info.get("comment") == RECORD.encode()
     return not path.exists()

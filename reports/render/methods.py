@@ -100,8 +100,8 @@ def _tuning(records: list[dict[str, Any]]) -> list[str]:
     return [
         f"Each model{others} was tuned separately for each setting and fold, on its training and validation sets "
         f"alone, with {_values(record['tuning']['trials'] for record in tuned)} trials of Optuna "
-        f"{_values(record['environment']['packages']['optuna'] for record in tuned)} ({sampler}{pruning}); the best values "
-        "were then trained anew on other seeds."
+        f"{_values(record['environment']['packages']['optuna'] for record in tuned)} ({sampler}{pruning}); the best "
+        "values were then trained anew on other seeds."
     ]
 
 

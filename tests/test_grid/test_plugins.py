@@ -124,7 +124,7 @@ def test_verify_passes_the_example():
         ("bag = bag + np.random.default_rng().random() * self.training", "under one torch seed"),
         ("bag = bag.detach()", "no gradient reaches the features"),
         ("return self.head(bag)", "Return logits of the shape"),
-        ("return self.head(bag).mean(0), -bag[:, 0].abs()", "Return weights of 0 or more"),
+        ("return self.head(bag).mean(0), -bag[:, 0].abs()", "Return weights ≥ 0"),
         ("bag = bag.cumsum(0) / len(bag)", "shuffled logits"),
     ],
 )
@@ -239,7 +239,7 @@ def test_the_guides_examples_keep_the_contract(tmp_path):
 
 
 def test_a_model_that_would_give_wrong_results_fails_before_training(cohort):
-    unmasked = guides_subclass(cohort, lambda text: text.replace("~bags.mask", "bags.mask & False"))
+    unmasked = guides_subclass(cohort, lambda text: text.replace("~bags.mask", "(bags.mask & False)"))
     forgetful = write_plugin(cohort / "mine.py", forward="bag = bag * self.scale")
     forgetful.write_text(forgetful.read_text().replace("self.head =", "self.scale = torch.rand(dim); self.head ="))
     causes = run(cohort, names=["soft-max", "mine"], plugins=[unmasked, forgetful]).failures["cause"]

@@ -12,6 +12,7 @@ import milbench
 from milbench import InputError, aggregators
 from milbench.datasets.features.geometry import MICRONS, PIXELS, locate
 from milbench.datasets.features.layouts import find_bags
+from milbench.inference.outlines import outlines_of
 from milbench.reports.maps import Scene, ScoreMap
 from milbench.reports.render import heatmaps
 from support import cli
@@ -114,3 +115,27 @@ def test_a_map_per_label_on_coordinates_alone_with_awkward_names(tmp_path):
     np.save(tmp_path / "b.npy", np.ones((5, 12)))
     with pytest.raises(InputError, match=r"b\.npy has no tile coordinates"):
         milbench.heatmap(tmp_path / "m.safetensors", tmp_path / "b.npy", tmp_path / "p")
+
+
+def test_later_commands_add_slides_and_leave_no_stale_picture(planted, tmp_path):
+    def draw(slide, **settings):
+        milbench.heatmap(planted.folder / "results", planted.features, tmp_path, only=[slide], **settings)
+
+    draw("s41", slides=planted.folder / "slides", aggregators=["qlabelmil"])
+    draw("s42", aggregators=["abmil"], annotations=planted.folder / "annotations")
+    draw("s41", aggregators=["abmil"], overwrite=True)
+    assert [path.name for path in (tmp_path / "s41").glob("*.png")] == ["marked.png"]
+    rows = pd.read_csv(tmp_path / "predictions.csv")[["slide_id", "aggregator"]]
+    assert rows.values.tolist() == [["s42", "abmil"], ["s41", "abmil"]]
+
+
+def test_another_slide_of_the_same_name_and_size_is_refused(planted, tmp_path):
+    (tmp_path / "s41.tiff").write_bytes((planted.folder / "slides/s40.tiff").read_bytes())
+    with pytest.raises(milbench.InputError, match="was extracted from another file"):
+        milbench.heatmap(planted.folder / "results", planted.features, tmp_path / "out", slides=tmp_path, only=["s41"])
+
+
+def test_each_label_gets_the_outlines_of_its_own_class():
+    found = {"s1": {"tumor": ["t"], "stroma": ["s"]}, "s2": {"stroma": ["s"]}}
+    assert [outlines_of(found, slide, "Tumor", ["Tumor", "b"]) for slide in found] == [["t"], []]
+    assert outlines_of(found, "s1", "a", ["a", "b"]) == ["t", "s"]

@@ -76,7 +76,9 @@ def test_an_ensemble_never_scores_a_slide_with_a_model_that_saw_it(folded):
     tested = stored[stored["part"] == "test"].groupby(KEY, observed=True, as_index=False)["probability"].mean()
     assert set(assert_same(done.table, tested)["models"]) == {2}
     assert "only the models that never saw them" in str(done)
-    assert set(milbench.predict(folder / "out", folder / "features", new_cohort=True).table["models"]) == {6}
+    (folder / "namesakes").mkdir()
+    np.save(folder / "namesakes/s00.npy", np.load(folder / "features/s00.npy") + 1)
+    assert set(milbench.predict(folder / "out", folder / "namesakes", new_cohort=True).table["models"]) == {6}
 
 
 def test_a_new_slide_gets_the_mean_of_all_models_unless_its_patient_is_known(folded, tmp_path):
@@ -109,7 +111,9 @@ def test_other_features_are_refused_and_the_right_setting_is_found(cohort):
 def test_a_folder_of_mixed_encoders_cannot_be_trained_on(cohort):
     with h5py.File(as_h5(cohort / "features", cohort / "mixed") / "s07.h5", "r+") as file:
         file["features"].attrs["encoder"] = "other"
-    with pytest.raises(InputError, match=r"s07.h5 is from the encoder 'other', where most bags are from 'net'"):
+    with pytest.raises(
+        InputError, match=r"s07.h5 is from the encoder 'other', where most bags are from the encoder 'net'"
+    ):
         milbench.check(study(cohort, features=[{"path": cohort / "mixed"}]))
 
 
@@ -157,3 +161,40 @@ def test_predictions_and_plain_heatmaps_need_no_extra(planted, tmp_path):
     )
     subprocess.run([sys.executable, "-c", code, planted.folder / "results", planted.features], cwd=tmp_path, check=True)
     assert (tmp_path / "heatmaps/s43/marked.png").exists()
+
+
+def test_the_studys_patient_column_and_equal_features_are_recognised(cohort):
+    edit_labels(cohort, lambda table: table.rename(columns={"case_id": "MRN"}))
+    run(cohort, data={"labels": cohort / "labels.csv", "targets": ["a", "b"], "patient": "MRN"})
+    (cohort / "new").mkdir()
+    for name, source, shift in ("x", "s00", 1), ("y", "s02", 0), ("z", "s04", 1):
+        np.save(cohort / f"new/{name}.npy", np.load(cohort / f"features/{source}.npy") + shift)
+    labels = pd.DataFrame({"slide_id": list("xyz"), "MRN": ["p00", "q1", "q2"], "a": [1, 1, 0], "b": [0, 0, 1]})
+    table = milbench.predict(cohort / "out", cohort / "new", labels=labels, targets=["b", "a"]).table
+    assert table.query("label == 'a'")[["part", "target"]].values.tolist() == [["train", 1], ["train", 1], ["test", 0]]
+    apart = milbench.predict(cohort / "out", cohort / "new", labels=labels, new_cohort=True).table
+    assert apart["part"].tolist()[::2] == ["test", "train", "test"]
+
+
+def test_the_label_table_is_never_the_output(folded):
+    labels = folded[0] / "labels.csv"
+    with pytest.raises(InputError, match="is the label table"):
+        milbench.predict(folded[0] / "out", folded[0] / "features", labels, labels=labels, overwrite=True)
+
+
+def test_recorded_magnifications_and_tile_sizes_must_agree(cohort):
+    def tiled(name, size, magnification=20):
+        folder = as_h5(cohort / "features", cohort / name, magnification=magnification)
+        for path in folder.iterdir():
+            with h5py.File(path, "a") as file:
+                file["features"].attrs["patch_size"] = size
+        return folder
+
+    with pytest.raises(InputError, match=r"holds tiles at 10×, but its \[\[features\]\] block says 20x"):
+        run(cohort, features=[{"magnification": "20x", "path": tiled("low", 256, 10)}])
+    run(cohort, features=[{"magnification": "20x", "path": tiled("own", 256)}])
+    with pytest.raises(InputError, match="tiles of 512 px, but abmil was trained on 256 px"):
+        milbench.predict(cohort / "out", tiled("large", 512))
+    (cohort / "large/s07.h5").replace(cohort / "own/s07.h5")
+    with pytest.raises(InputError, match=r"s07\.h5 is of 512 px tiles, where most bags are of 256 px"):
+        run(cohort, features=[{"magnification": "20x", "path": cohort / "own"}])

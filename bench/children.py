@@ -20,6 +20,8 @@ from milbench.errors import InputError
 
 _REFUSED = 75
 """The exit status after an InputError, whose message is then in the file that the command names."""
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}
+"""Otherwise glibc returns large tensors to the kernel after each step, and getting them back can take half its time."""
 
 
 class Child:
@@ -29,7 +31,9 @@ class Child:
         paths = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
         settings = {"PYTHONPATH": paths, "OMP_NUM_THREADS": str(threads), "NUMBA_NUM_THREADS": str(threads)}
         command = [sys.executable, "-P", "-m", __name__, str(self._reason)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | settings)
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, env=_KEEP_FREED_MEMORY | dict(os.environ) | settings
+        )
 
     def call(self, function: Callable[..., None], *arguments: Any) -> bool:
         """Whether it returned. Its InputError is raised here; for any other end, see `ending`."""

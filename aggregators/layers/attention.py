@@ -26,7 +26,7 @@ def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor | None = None)
     scores: Tensor = (queries * queries.shape[-1] ** -0.5) @ keys.mT
     if mask is not None:
         bias = mask if mask.is_floating_point() else torch.where(mask, 0, -torch.inf)
-        scores = scores + bias.to(scores.dtype)[:, None, None]
+        scores += bias.to(scores.dtype)[:, None, None]
     return scores.softmax(-1)
 
 

@@ -1,33 +1,48 @@
 """Floating-point operations in matrix products, convolutions and attention. A multiply-add counts as two."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
-Shape = Sequence[int]
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, *rest: Any, **named: Any) -> int:
+    return 2 * math.prod(queries.shape[:-1]) * keys.shape[-2] * (queries.shape[-1] + values.shape[-1])
+
+
+def _attention_backward(gradient: Tensor, *rest: Any, **named: Any) -> int:
+    return 2 * _attention(*rest)
+
+
+def _convolution_backward(gradient: Tensor, inputs: Tensor, weight: Tensor, *rest: Any, **named: Any) -> int:
+    return 2 * gradient.numel() * weight[0].numel() * int(sum(rest[-1][:2]))
+
+
+# PyTorch's formulas lack the CPU's fused attention, and count a grouped convolution's gradient as a dense one's.
+_FORMULAS: dict[Any, Callable[..., int]] = flop_registry | {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention,
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_backward,
+    torch.ops.aten.convolution_backward: _convolution_backward,
+}
+
+
+class _Counter(TorchDispatchMode):
+    """PyTorch's own also tracks modules, which fails without gradients if one is handed a view of a parameter."""
+
+    total = 0
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operation(*args, **(kwargs or {}))
+        if formula := _FORMULAS.get(operation.overloadpacket):
+            self.total += formula(*args, **(kwargs or {}), out_val=result)
+        return result
 
 
 def count_flops(work: Callable[[], object]) -> int:
-    from torch.utils import flop_counter
-
-    def attention(queries: Shape, keys: Shape, values: Shape, *rest: Any, **named: Any) -> int:
-        return 2 * math.prod(queries[:-1]) * keys[-2] * (queries[-1] + values[-1])
-
-    def attention_backward(gradient: Shape, *rest: Any, **named: Any) -> int:
-        return 2 * attention(*rest)
-
-    def convolution_backward(gradient: Shape, inputs: Shape, weight: Shape, *rest: Any, **named: Any) -> int:
-        return 2 * math.prod(gradient) * math.prod(weight[1:]) * sum(rest[-1][:2])
-
-    aten = torch.ops.aten
-    # PyTorch's counter lacks the CPU's fused attention, and counts a grouped convolution's gradient as a dense one's.
-    formulas = {
-        aten._scaled_dot_product_flash_attention_for_cpu: attention,
-        aten._scaled_dot_product_flash_attention_for_cpu_backward: attention_backward,
-        aten.convolution_backward: convolution_backward,
-    }
-    with flop_counter.FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+    with _Counter() as counter:
         work()
-    return int(counter.get_total_flops())
+    return counter.total

@@ -30,10 +30,11 @@ CPU_EPOCHS = {
 """About half a minute each."""
 
 
-def baseline_rates(name, folder, dim, device, warm_up):
+def baseline_rates(name, folder, dim, device, warm_up, loops=LOOPS):
     rates = {}
-    for loop, prepare in LOOPS.items():
+    for loop in loops:
         if loop != "torchmil" or name in PEER_MODELS:
+            prepare = LOOPS[loop]
             prepare(name, warm_up, dim, device)(1)
             run, started = prepare(name, folder, dim, device), time.perf_counter()
             run(1)
@@ -83,7 +84,9 @@ def test_a_grid_of_tiny_bags(benchmark, figures, tmp_path):
     table = pd.read_csv(source / "lung.csv")
     table.assign(label=(table["label"] == "LUSC").astype(int)).to_csv(folder / "labels.csv", index=False)
     small = write_bags(tmp_path / "small", [50] * 10, 192)
-    each = pd.DataFrame({name: baseline_rates(name, folder, 192, device, small) for name in PEER_MODELS})
+    each = pd.DataFrame(
+        {name: baseline_rates(name, folder, 192, device, small, ["usual", "torchmil"]) for name in PEER_MODELS}
+    )
 
     def ours():
         rates = {"milbench": milbench_rate(folder, tmp_path / "out", PEER_MODELS, 2, 5, device)}

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from milbench import aggregators
 from milbench.aggregators import Bags
 from milbench.aggregators.layers.attention import NormedPatches, PatchAttention, split_heads
-from milbench.aggregators.layers.basic import linear
+from milbench.aggregators.layers.basic import depthwise_conv, linear
 from milbench.aggregators.layers.dropout import dropout
 from milbench.aggregators.layers.embedding import ReluProjection
 from milbench.aggregators.layers.pooling import AttentionScores
@@ -96,3 +96,11 @@ def test_the_pseudo_inverse_is_the_librarys_even_with_equal_landmarks_folded(ite
     inverse = PseudoInverse((queries @ keys.mT + counts.log()).softmax(-1), counts, iterations)
     torch.testing.assert_close(inverse.times(values), (expected @ values[:, :, which])[:, :, :8])
     torch.testing.assert_close(inverse.after(values.mT * counts), (values[:, :, which].mT @ expected)[..., :8] * counts)
+
+
+def test_depthwise_convolution_of_one_image_has_torchs_gradients():
+    grid, weight, bias = (torch.randn(shape, requires_grad=True) for shape in [(1, 5, 6, 3), (3, 1, 7, 7), (3,)])
+    ours = depthwise_conv(grid, weight, bias, (3, 3))
+    theirs = torch.conv2d(grid.permute(0, 3, 1, 2), weight, bias, padding=3, groups=3).permute(0, 2, 3, 1)
+    upstream = torch.randn(1, 5, 6, 3)
+    torch.testing.assert_close(*(torch.autograd.grad(each, (grid, weight, bias), upstream) for each in (ours, theirs)))

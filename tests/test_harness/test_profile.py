@@ -7,12 +7,14 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from milbench import aggregators
 from milbench.aggregators import Blueprint
 from milbench.profiling import measure
 from milbench.profiling.cases import Case
 from milbench.profiling.operations import count_flops
 from support.cli import milbench
 from support.commands import write_study
+from support.models import small_model
 from support.plugins import write_plugin
 
 
@@ -114,3 +116,10 @@ def test_bad_input_is_refused_and_nothing_is_lost(tmp_path, arguments, message):
     done = profile(tmp_path, *arguments)
     assert (done.exit_code, (tmp_path / "profile.csv").read_text()) == (2, "mine")
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("name", aggregators.names())
+def test_every_aggregator_is_measured_in_both_modes(name):
+    blueprint, settings = small_model(name).blueprint, measure.Settings(torch.device("cpu"), 1, 0.001, None, None, [])
+    train, infer = (measure._timing(Case(name, blueprint, 50, mode), settings) for mode in ("train", "infer"))
+    assert 0 < infer["flops"] < train["flops"] < 4 * infer["flops"]

@@ -17,6 +17,8 @@ from milbench.grid.worker import Worker
 from milbench.results.unfinished import Unfinished
 
 _MOST_THREADS = 4
+_FEWEST_WORKERS = 3
+"""Cores do more on separate runs than together on one, and a grid has three seeds by default."""
 _SMALL_BAG = 2**20
 """Up to this many values in an average bag, more threads gain a run little."""
 _SMALL_GRID = 2000
@@ -24,13 +26,13 @@ _SMALL_GRID = 2000
 _SIGNAL_SECONDS = 1
 _MOST_FALSE_STARTS = 3
 _BYTES_PER_WORKER = 2**30
-_BYTES_PER_PATCH = 2**16
+_BYTES_PER_PATCH = 200_000
 """About what the most demanding built-in aggregator needs."""
 
 
 def default_threads(feature_sets: list[FeatureSet], cores: int) -> int:
     """It decides a run's bits, so it depends on the data and the machine, and never on the grid."""
-    return 1 if all(map(_has_small_bags, feature_sets)) else min(cores, _MOST_THREADS)
+    return 1 if all(map(_has_small_bags, feature_sets)) else min(max(cores // _FEWEST_WORKERS, 1), _MOST_THREADS)
 
 
 def place_workers(

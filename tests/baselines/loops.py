@@ -107,6 +107,8 @@ def peer(name, folder, dim, device):
 
     def collate(bags):
         ((bag, target),) = bags
+        if name == "clam-sb" and len(bag) < 16:  # It fails on bags that are smaller than its top and bottom k.
+            bag = bag.repeat(-(-16 // len(bag)), 1)
         return TensorDict({"X": bag[None], "Y": target[1:]})
 
     def build():

@@ -34,11 +34,11 @@ def test_ten_times_the_patches(benchmark, figures, tmp_path):
 
 @pytest.mark.parametrize("slides", [500, 5000])
 def test_a_cohort_in_little_memory(benchmark, figures, slides, tmp_path):
-    """The larger cohort is 4.6 GB. The process may allocate 2 GB, mapped files aside."""
+    """The larger cohort is 4.3 GB. The process may reserve 3 GB, mapped files aside; the libraries alone take 2."""
     folder = write_bags(tmp_path / "bags", log_normal(slides, 300), 640)
     study = write_study(folder, ["abmil"], 1, 2)
     arguments = "run", study, "--out", tmp_path / "out", "--device", "cpu", "--workers", 0
-    limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))}
+    limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)}
     benchmark.pedantic(command, arguments, limit, rounds=1)
     curve = pd.read_parquet(next(tmp_path.glob("out/runs/*/curve.parquet")))
     figures["seconds per epoch"] = float(curve["train_seconds"].iloc[-1])

@@ -100,15 +100,13 @@ def careful(name, folder, dim, device):
 
 
 def peer(name, folder, dim, device):
-    """torchmil, at milbench's default sizes. Its CLAM has the SVM instance loss: its other one raises an error."""
+    """torchmil, at milbench's default sizes."""
     from tensordict import TensorDict
     from torchmil import models
     from torchmil.utils import Trainer
 
     def collate(bags):
         ((bag, target),) = bags
-        if name == "clam-sb" and len(bag) < 16:  # It fails on bags that are smaller than its top and bottom k.
-            bag = bag.repeat(-(-16 // len(bag)), 1)
         return TensorDict({"X": bag[None], "Y": target[1:]})
 
     def build():
@@ -124,6 +122,10 @@ def peer(name, folder, dim, device):
 
     def run(epochs):
         model = build().to(device)
+        if name == "clam-sb":
+            # Both of its own instance losses raise shape errors on real data. This one is milbench's default.
+            del model.inst_loss_fn
+            model.inst_loss_fn = lambda logits, labels: nn.functional.cross_entropy(logits, labels.flatten().long())
         optimizer = torch.optim.AdamW(model.parameters(), lr=2e-4, weight_decay=1e-5)
         trainer = Trainer(model, optimizer, device=str(device), disable_pbar=True, verbose=False)
         trainer.train(epochs, train, val)

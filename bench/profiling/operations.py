@@ -33,7 +33,9 @@ _FORMULAS: dict[Any, Callable[..., int]] = flop_registry | {
 class _Counter(TorchDispatchMode):
     """PyTorch's own also tracks modules, which fails without gradients if one is handed a view of a parameter."""
 
-    total = 0
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+        self.total = 0
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operation(*args, **(kwargs or {}))
@@ -43,6 +45,7 @@ class _Counter(TorchDispatchMode):
 
 
 def count_flops(work: Callable[[], object]) -> int:
-    with _Counter() as counter:
+    counter = _Counter()
+    with counter:
         work()
     return counter.total

@@ -35,13 +35,13 @@ def test_ten_times_the_patches(benchmark, figures, tmp_path):
 
 @pytest.mark.parametrize("slides", [500, 5000])
 def test_a_cohort_in_little_memory(benchmark, figures, slides, tmp_path):
-    """The larger cohort is 4.3 GB. The process may allocate 2 GB, mapped files aside."""
+    """The larger cohort is 4.3 GB. The process may allocate 3 GB, mapped files aside; the libraries reserve 2."""
     folder = write_bags(tmp_path / "bags", log_normal(slides, 300), 640)
     study = write_study(folder, ["abmil"], 1, 2)
     arguments = "run", study, "--out", tmp_path / "out", "--device", "cpu", "--workers", 0
-    limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))}
+    limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)}
     # Arrow's own allocator reserves address space by the gigabyte, which the limit would count.
-    limit["env"] = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+    limit["env"] = os.environ | {"MIMALLOC_ARENA_RESERVE": "32MiB"}
     benchmark.pedantic(command, arguments, limit, rounds=1)
     curve = pd.read_parquet(next(tmp_path.glob("out/runs/*/curve.parquet")))
     figures["seconds per epoch"] = float(curve["train_seconds"].iloc[-1])

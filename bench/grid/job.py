@@ -2,7 +2,6 @@
 
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 from milbench.aggregators.registry import registration
@@ -56,7 +55,7 @@ class Job:
                 yield from self._tuner.search(bench, self._note)
             self._tuner.place.release()
             measured["tuning"] = self._tuner.outcome()
-            run = replace(run, entry=replace(run.entry, search=None).changed(measured["tuning"]["chosen"]))
+            run = run.with_values(measured["tuning"]["chosen"])
         shared = self._place.has_company(self._device)
         memory, checkpoints = PeakMemory(device), Checkpoints(run, self._place, bench)
         with ExitStack() as stack:

@@ -106,6 +106,10 @@ class Run:
         """At most how many models it takes, if its search falls to it."""
         return len(self.label_groups) * (1 + (self.entry.search.trials if self.entry.search else 0))
 
+    def with_values(self, values: Mapping[str, Any]) -> "Run":
+        """With these values in place of its search."""
+        return replace(self, entry=replace(self.entry, search=None).changed(values))
+
     def seed_for(self, purpose: str) -> int:
         """The aggregator is no part of it, so that all of them see the bags in the same order."""
         return int(digest([purpose, self.seed, self.fold.number])[:8], 16)

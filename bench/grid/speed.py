@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from itertools import groupby
 from statistics import median
 from typing import Any
@@ -35,7 +34,7 @@ def measure_alone(plan: Plan, device: torch.device) -> None:
         same_hardware = record["environment"]["hardware"] == environment(device)["hardware"]
         if record.get("shared_device") and same_hardware and not folder.read_speed(key := speed_key(record)):
             chosen = record.get("tuning", {}).get("chosen", {})
-            wanted.setdefault(key, replace(run, entry=replace(run.entry, search=None).changed(chosen)))
+            wanted.setdefault(key, run.with_values(chosen))
     for _, group in groupby(wanted.items(), key=lambda each: each[1].features.digest):
         keys, runs = zip(*group, strict=True)
         bench, lane = open_workbench(plan, runs[0].features, device), Lane(device)

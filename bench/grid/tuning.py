@@ -109,7 +109,7 @@ class Tuner:
                         raise optuna.TrialPruned
 
         try:
-            run = replace(self._base, entry=self._base.entry.changed(values))
+            run = self._base.with_values(values)
             members = yield from fit(run, bench, Checkpoints(run, self.place, bench), judge)
         except optuna.TrialPruned:
             return Trial(values, "pruned", list(reports.items()))

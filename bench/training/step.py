@@ -16,7 +16,7 @@ def recorder_for(device: torch.device) -> Recorder | None:
 class TrainingStep:
     """Forward, backward and fused AdamW. `eager` is a reason not to capture it.
 
-    It calls AdamW's kernel itself: the optimiser class takes a second to import, and on small bags a tenth of a step.
+    It calls AdamW's kernel itself: the optimiser class takes a second to import.
     """
 
     def __init__(self, model: Model, weight_decay: float, eager: str | None = None) -> None:
